@@ -1,0 +1,1 @@
+"""The caller's columns, checked and aligned by position."""

@@ -1,0 +1,69 @@
+"""The errors and warnings that a user can cause."""
+
+import importlib
+import inspect
+import warnings
+from collections.abc import Collection
+from types import ModuleType
+
+
+class HeckselectError(ValueError):
+    """The data, the formula or an option cannot be used. The message says why."""
+
+
+class SpecificationError(HeckselectError):
+    """The data contradict an assumption that the estimate depends on."""
+
+
+class HeckselectWarning(UserWarning):
+    """A result was returned, but something about it needs attention."""
+
+
+class ConvergenceWarning(HeckselectWarning):
+    """The optimiser stopped short of a maximum."""
+
+
+class BoundaryWarning(HeckselectWarning):
+    """A correlation reached ±1, or a coefficient has no finite estimate."""
+
+
+class MissingExtraError(HeckselectError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+def warn(message: str, category: type[HeckselectWarning] = HeckselectWarning) -> None:
+    """Warn at the first line outside this package, which is the caller's own."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("heckselect."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
+def check_choice(option: str, value: object, valid: Collection[str]) -> None:
+    """Refuse a value that is not one of `valid`."""
+    if not isinstance(value, str) or value not in valid:
+        raise HeckselectError(f"Unknown {option} {value!r}. Use one of: {listing(valid, 50)}.")
+
+
+def check_keywords(where: str, given: Collection[str], valid: Collection[str]) -> None:
+    """Refuse keywords that would otherwise be ignored."""
+    if unknown := [name for name in given if name not in valid]:
+        advice = f"The valid ones are: {listing(valid, 50)}." if valid else "It takes none."
+        raise HeckselectError(f"Unknown keyword {listing(unknown)} for {where}. {advice}")
+
+
+def listing(items: Collection[object], most: int = 8) -> str:
+    """Quote the first few items for a message."""
+    shown = ", ".join(f"`{item}`" for item in list(items)[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This feature needs {error.name}. In your clone of heckselect, "
+            f'run: pip install ".[{extra}]"'
+        ) from error

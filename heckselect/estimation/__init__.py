@@ -1,0 +1,1 @@
+"""Estimators and covariances, as sums over blocks of rows."""

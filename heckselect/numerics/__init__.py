@@ -1,0 +1,1 @@
+"""Normal probabilities, quadrature and Newton's method, on plain arrays."""

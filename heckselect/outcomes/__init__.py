@@ -1,0 +1,1 @@
+"""One file per outcome type: its row likelihood, derivatives and predictions."""
