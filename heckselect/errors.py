@@ -5,6 +5,7 @@ import inspect
 import warnings
 from collections.abc import Collection
 from types import ModuleType
+from typing import SupportsInt
 
 
 class HeckselectError(ValueError):
@@ -56,6 +57,11 @@ def listing(items: Collection[object], most: int = 8) -> str:
     """Quote the first few items for a message."""
     shown = ", ".join(f"`{item}`" for item in list(items)[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def count(number: SupportsInt, noun: str = "row") -> str:
+    """A number with its noun: 1 row, or 1,200 rows."""
+    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

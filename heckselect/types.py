@@ -2,12 +2,12 @@
 
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Integers: TypeAlias = NDArray[np.intp]
-Booleans: TypeAlias = NDArray[np.bool_]
+# The names tell the reader the dtype. NumPy's stubs cannot follow it through reductions.
+Floats: TypeAlias = NDArray[Any]
+Integers: TypeAlias = NDArray[Any]
+Booleans: TypeAlias = NDArray[Any]
 
 # An array of any library, and that library's array-API namespace with `special` added.
 Array: TypeAlias = Any

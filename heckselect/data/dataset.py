@@ -1,16 +1,25 @@
 """What a formula or a set of arrays becomes: checked rows, ready to be cut into blocks."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
+from heckselect.data.columns import Column, refuse_nonfinite
+from heckselect.data.rows import Rows
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError, count
 from heckselect.types import Booleans, Floats, Integers
+
+MAX_PARAMETERS = 10_000
+OUTCOME, SELECTION = "the outcome equation", "the selection equation"
+_CHUNK_ROWS = 8192
 
 
 class Design(Protocol):
-    """How one equation's columns are made from data. It holds no rows, and it pickles."""
+    """How one equation's columns are made from data. It holds no rows."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -20,41 +29,118 @@ class Design(Protocol):
     def variables(self) -> tuple[str, ...]:
         """The raw variables that the columns are made from."""
 
-    def linear(self, data: Any, coefficients: Floats, *, strict: bool = True) -> Floats:
-        """`coefficients @ self.matrix(data)`, without holding the whole matrix."""
+    def bind(self, data: Any, *, strict: bool = True) -> "Regressors":
+        """Evaluate the design on new data. Rows with a missing value are not `valid`.
 
-    def matrix(self, data: Any, *, strict: bool = True) -> Floats:
-        """The (columns, rows) matrix for `data`, NaN in each row that has a missing value.
-
-        A level that the fit never saw is an error if `strict`, and a NaN row otherwise.
+        An unseen level or an infinite value is an error if `strict`, and otherwise not `valid`.
         """
 
 
+class Filler(Protocol):
+    def fill(self, positions: Integers, out: Floats) -> None:
+        """Write the columns of the rows at `positions` into `out`, (columns, positions)."""
+
+
 @dataclass(frozen=True)
-class Equation:
-    """One equation on the estimation data."""
+class Regressors:
+    """A design evaluated on data. Its matrix is made in pieces, and never held whole."""
 
     design: Design
-    source: Any  # the estimation data, in the form that `design` reads
-    # Writes the given positions' columns into a (columns, positions) array. Thread-safe.
-    fill: Callable[[Integers, Floats], None]
+    filler: Filler
+    valid: Booleans  # the rows that can be filled
+    index: pd.Index
+
+    def take(self, positions: Integers) -> Floats:
+        """The (columns, positions) matrix of some valid rows."""
+        out = np.empty((len(self.design.names), len(positions)))
+        self.filler.fill(positions, out)
+        return out
+
+    def chunks(self) -> Iterator[tuple[Integers, Floats]]:
+        """The valid rows' positions and matrix, a piece at a time."""
+        positions = self.valid.nonzero()[0]
+        for start in range(0, len(positions), _CHUNK_ROWS):
+            yield (piece := positions[start : start + _CHUNK_ROWS]), self.take(piece)
+
+    def times(self, coefficients: Floats) -> Floats:
+        """One index per row of `coefficients`, for every row of the data; NaN if not valid."""
+        indices = np.full((len(coefficients), len(self.valid)), np.nan)
+        for positions, matrix in self.chunks():
+            indices[:, positions] = coefficients @ matrix
+        return indices
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Everything is aligned by position with the caller's rows, dropped ones included."""
+    """The estimation data."""
 
-    index: pd.Index
     outcome_name: str
     selection_name: str
-    outcome: Equation  # defined on selected rows
-    selection: Equation  # defined on used rows
-    response: Any  # one value per selected row: finite floats, or a Categorical of seen levels
-    used: Booleans
-    selected: Booleans  # used, and a member of at least one domain
-    domains: tuple[str, ...]
-    members: tuple[Integers, ...]  # each domain's positions, ascending
-    weights: Floats | None  # sampling weights, positive on used rows
-    freq_weights: Floats | None  # whole numbers, positive on used rows
-    dropped: dict[str, int]  # rows by cause, such as "missing educ"
-    frame: pd.DataFrame | None  # where a column given by name is looked up
+    outcome: Regressors  # valid on selected rows
+    selection: Regressors  # valid on used rows
+    response: Any  # one value per selected row: finite floats, or a Categorical
+    rows: Rows
+    source: Any  # a Table, or the pair of regressor arrays, as `Design.bind` takes them
+
+    @property
+    def table(self) -> Table | None:
+        """Where a column given by name is looked up."""
+        return self.source if isinstance(self.source, Table) else None
+
+    def roles(self) -> tuple[str | None, tuple[str, ...]]:
+        """The outcome equation's constant column, and the variables that only selection has."""
+        x, z = self.outcome.design, self.selection.design
+        if self.table is not None:
+            return "Intercept", tuple(name for name in z.variables if name not in x.variables)
+        # Arrays have no shared names, so their columns are compared by value.
+        positions = self.rows.selected.nonzero()[0]
+        positions = positions[:: 1 + len(positions) // _CHUNK_ROWS]
+        x_columns, z_columns = self.outcome.take(positions), self.selection.take(positions)
+        constant = (
+            name for name, c in zip(x.names, x_columns, strict=True) if c[0] and not np.ptp(c)
+        )
+        shared = {column.tobytes() for column in x_columns}
+        own = (
+            n
+            for n, c in zip(z.names, z_columns, strict=True)
+            if np.ptp(c) and c.tobytes() not in shared
+        )
+        return next(constant, None), tuple(own)
+
+
+def response_values(column: Column) -> Any:
+    """The selected rows' outcomes as finite floats, or as labels."""
+    column = column.interpreted(OUTCOME)
+    if column.kind in ("text", "category", "boolean"):
+        return column.labels()
+    values = column.numbers(OUTCOME)
+    refuse_nonfinite(column.name, values, OUTCOME)
+    return values
+
+
+def refuse_too_large(
+    outcome: dict[str, int], selection: dict[str, int], selection_name: str, n_domains: int
+) -> None:
+    """Refuse a model with too many parameters, given the number of columns of each term."""
+    total = sum(outcome.values()) + n_domains * (sum(selection.values()) + 1)
+    if total > MAX_PARAMETERS:
+        sizes = {
+            f"`{term}` makes {count(n, 'column')}": n for term, n in (outcome | selection).items()
+        }
+        sizes[f"`{selection_name}` makes {count(n_domains, 'domain')}"] = n_domains
+        raise HeckselectError(
+            f"The model would have {total:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
+            f"{max(sizes, key=sizes.__getitem__)}. If that is an identifier, remove it; if it is "
+            "a number stored as text, convert it."
+        )
+
+
+def refuse_too_few_rows(terms: dict[str, int], n_rows: int, where: str) -> None:
+    """Refuse an equation with more columns than rows, before its matrix is made."""
+    if (total := sum(terms.values())) > n_rows:
+        largest = max(terms, key=terms.__getitem__)
+        culprit = f" (`{largest}` makes {terms[largest]:,})" if terms[largest] > 1 else ""
+        raise HeckselectError(
+            f"There are too few rows for {where}: {count(n_rows)} for {count(total, 'column')}"
+            f"{culprit}. Use fewer terms, or more data."
+        )

@@ -90,6 +90,10 @@ class Outcome(ABC):
         """The shared parameters as reported, and the derivative of each in its free value."""
         return free, np.ones_like(free)
 
+    def free_shared(self, natural: Floats) -> Floats:
+        """The inverse of `natural_shared`."""
+        return natural
+
     def natural_correlations(self, free: Floats) -> tuple[Floats, Floats]:
         """One domain's correlations as reported, and their Jacobian in the free values."""
         return np.tanh(free), np.diag(np.cosh(free) ** -2)

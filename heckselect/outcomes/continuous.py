@@ -76,6 +76,9 @@ class Continuous(Outcome):
         sigma = np.exp(free)
         return sigma, sigma
 
+    def free_shared(self, natural: Floats) -> Floats:
+        return np.log(natural)
+
     def population(self, f: Floats, shared: Floats) -> Floats:
         return f
 

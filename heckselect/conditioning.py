@@ -1,0 +1,112 @@
+"""Make each design's columns orthonormal, so that no estimate depends on units or offsets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from heckselect.blocks import Block, Blocks, Sums
+from heckselect.data.dataset import OUTCOME, SELECTION
+from heckselect.errors import HeckselectError, listing
+from heckselect.outcomes.base import Outcome
+from heckselect.types import Floats
+
+# The share of a column's length that the columns before it leave unexplained.
+_SAFE_FOR_CHOLESKY = 1e-3
+_COLLINEAR = 1e-11
+RESPONSE = "\0"  # marks the outcome among the names of its equation's columns
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Lower-triangular maps from raw columns to conditioned ones.
+
+    The outcome's raw columns are a constant (with thresholds), x, and y (if it has units). So
+    thresholds meet centred regressors, and y becomes its standardised least-squares residual.
+    """
+
+    outcome: Floats
+    selection: Floats
+
+
+@dataclass(frozen=True)
+class _Triangle:
+    """R of a QR decomposition. Adding two gives that of their rows together."""
+
+    r: Any
+
+    def __add__(self, other: "_Triangle") -> "_Triangle":
+        return _Triangle(np.linalg.qr(np.vstack((self.r, other.r)), mode="r"))
+
+
+def gram_matrices(block: Block) -> Sums:
+    x, z = _weighted_columns(block)
+    return x @ x.T, z @ z.T
+
+
+def find_basis(
+    raw: Blocks, grams: Sums, sizes: tuple[float, float], names: tuple[Sequence[str], ...]
+) -> Basis:
+    """Factor the Gram matrices, or the rows themselves where squaring would lose too much."""
+    maps = []
+    for side, where in enumerate((OUTCOME, SELECTION)):
+        r, failed = lapack.dpotrf(grams[side])
+        if failed or not (r.diagonal() ** 2 > _SAFE_FOR_CHOLESKY**2 * grams[side].diagonal()).all():
+            r = _checked(raw.total(partial(_triangle, side))[0].r, names[side], where)
+        maps.append(lapack.dtrtri(r)[0].T * sizes[side] ** 0.5)
+    return Basis(*maps)
+
+
+def conditioner(basis: Basis, outcome: Outcome) -> Callable[[Block], Block]:
+    return partial(_condition, basis, outcome.has_thresholds, outcome.is_linear)
+
+
+def _condition(basis: Basis, has_constant: bool, has_y: bool, block: Block) -> Block:
+    """Overwrites the raw block, so that the designs are held only once."""
+    block.x[...] = basis.outcome @ block.x
+    block.z[...] = basis.selection @ block.z
+    x = block.x[int(has_constant) : len(block.x) - has_y]
+    return replace(block, x=x, y=block.x[-1] if has_y else block.y)
+
+
+def _weighted_columns(block: Block) -> tuple[Floats, Floats]:
+    if block.weights is None:
+        return block.x, block.z
+    roots = np.sqrt(block.weights)
+    return block.x * roots[: block.x.shape[1]], block.z * roots
+
+
+def _triangle(side: int, block: Block) -> Sums:
+    columns = _weighted_columns(block)[side]
+    square = np.zeros((len(columns), len(columns)))
+    return (_Triangle(square) + _Triangle(columns.T),)
+
+
+def _checked(r: Floats, names: Sequence[str], where: str) -> Floats:
+    lengths = np.hypot.reduce(r, axis=0)
+    if (extreme := (lengths > 1e140) | ((lengths > 0) & (lengths < 1e-140))).any():
+        raise HeckselectError(
+            f"In {where}, `{names[extreme.argmax()]}` is too large or too small for its variance "
+            "to be represented. Rescale it, or look for a code that stands for a missing value."
+        )
+    dependent = np.abs(r.diagonal()) <= _COLLINEAR * lengths
+    if not dependent.any():
+        return r * np.sign(r.diagonal())[:, None]
+    j = int(dependent.argmax())
+    shares = np.abs(solve_triangular(r[:j, :j], r[:j, j])) * lengths[:j] if j else np.zeros(0)
+    others = [names[i] for i in (shares > 1e-7 * lengths[j]).nonzero()[0]]
+    if names[j].startswith(RESPONSE):
+        is_constant = set(others) <= {"Intercept", "const"}
+        fault = "constant" if is_constant else f"an exact function of {listing(others)}"
+        raise HeckselectError(
+            f"The outcome `{names[j].removeprefix(RESPONSE)}` is {fault} on the selected rows, "
+            "so there is no error to model. Check the outcome and how the selection is coded."
+        )
+    fault = f"collinear with {listing(others)}" if others else "zero"
+    rows = "selected rows" if where == OUTCOME else "rows used"
+    raise HeckselectError(
+        f"In {where}, `{names[j]}` is {fault} on the {rows}. Remove it from that equation."
+    )

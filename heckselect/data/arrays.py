@@ -1,0 +1,202 @@
+"""Arrays in, a dataset out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.data.columns import Column, is_all_finite, read_column, refuse_nonfinite
+from heckselect.data.dataset import (
+    OUTCOME,
+    SELECTION,
+    Dataset,
+    Regressors,
+    refuse_too_large,
+    response_values,
+)
+from heckselect.data.membership import Missing, missing_in, read_membership
+from heckselect.data.rows import RowOptions, choose_rows, refuse_empty
+from heckselect.data.table import as_array, as_vector, refuse_reordered
+from heckselect.errors import HeckselectError, listing
+from heckselect.types import Booleans, Floats, Integers
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A caller's (rows, columns) regressors as float64."""
+
+    values: Floats
+    names: tuple[str, ...] | None
+    index: pd.Index | None
+    all_finite: bool
+
+    def fill(self, positions: Integers, out: Floats) -> None:
+        if self.values.flags.c_contiguous:
+            out[...] = self.values.take(positions, axis=0).T
+        else:
+            for column, target in zip(self.values.T, out, strict=True):
+                target[...] = column[positions]
+
+    def missing(self, names: tuple[str, ...]) -> Missing:
+        if self.all_finite:
+            return {}
+        gaps = zip(names, np.isnan(self.values.T), strict=True)
+        return {name: rows for name, rows in gaps if rows.any()}
+
+    def refuse_infinite(self, names: tuple[str, ...], rows: Booleans, where: str) -> None:
+        if not self.all_finite:
+            for name, column in zip(names, self.values.T, strict=True):
+                refuse_nonfinite(name, column[rows], where)
+
+
+@dataclass(frozen=True)
+class ArrayDesign:
+    """Columns taken as they are: by name if they had names, and otherwise by position."""
+
+    names: tuple[str, ...]
+    is_named: bool
+    argument: str  # "exog" or "exog_select"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.names
+
+    def bind(self, data: Any, *, strict: bool = True) -> Regressors:
+        """`data` is this equation's matrix, or the pair (exog, exog_select)."""
+        is_outcome = self.argument == "exog"
+        if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]):
+            data = data[0 if is_outcome else 1]
+        if self.is_named and isinstance(frame := _as_pandas(data), pd.DataFrame):
+            data = frame.rename(columns=str)
+            if absent := [name for name in self.names if name not in data]:
+                raise HeckselectError(f"The new `{self.argument}` lacks {listing(absent)}.")
+            data = data[list(self.names)]
+        elif np.ndim(data) == 1 and len(data) == len(self.names) > 1:
+            data = [data]
+        matrix = read_matrix(self.argument, data)
+        if matrix.values.shape[1] != len(self.names):
+            raise HeckselectError(
+                f"The new `{self.argument}` has {matrix.values.shape[1]} columns, but the model "
+                f"has {len(self.names)}: {listing(self.names)}."
+            )
+        valid = np.ones(len(matrix.values), dtype=bool)
+        if not matrix.all_finite:
+            valid &= np.isfinite(matrix.values).all(axis=1)
+            if strict:
+                complete = ~np.isnan(matrix.values.max(axis=1))
+                matrix.refuse_infinite(self.names, complete, OUTCOME if is_outcome else SELECTION)
+        index = pd.RangeIndex(len(valid)) if matrix.index is None else matrix.index
+        return Regressors(self, matrix, valid, index)
+
+
+def dataset_from_arrays(
+    endog: Any, exog: Any, selection: Any, exog_select: Any, options: RowOptions
+) -> Dataset:
+    """Check four arrays of full length. `selection` may be None: rows with an outcome."""
+    endog, selection = as_vector("endog", _as_pandas(endog)), _as_pandas(selection)
+    x, z = read_matrix("exog", exog), read_matrix("exog_select", exog_select)
+    response = read_column(_name(endog, "y"), endog)
+    indicators = _selection_columns(selection)
+    lengths = {"exog": len(x.values), "exog_select": len(z.values)}
+    if indicators:
+        lengths["selection"] = len(indicators[0].values)
+    for argument, length in lengths.items():
+        if length != len(endog):
+            raise HeckselectError(
+                f"`endog` has {len(endog):,} rows, but `{argument}` has {length:,}. All four "
+                "arrays need one row per observation; the outcome may be NaN where unselected."
+            )
+    index = _common_index(endog=endog, exog=x, selection=selection, exog_select=z)
+    x_design, z_design = _design(x, "exog", "x"), _design(z, "exog_select", "z")
+
+    membership = read_membership(indicators, [response])
+    selection_name = " + ".join(c.name for c in indicators) or f"{response.name} is observed"
+    sizes = {"exog": len(x_design.names)}, {"exog_select": len(z_design.names)}
+    refuse_too_large(*sizes, selection_name, len(membership.domains))
+    outcome_missing = missing_in([response]) | x.missing(x_design.names)
+    rows = choose_rows(membership, z.missing(z_design.names), outcome_missing, options, None)
+    refuse_empty(rows.used.sum(), rows.selected.sum(), rows.dropped, selection_name)
+    x.refuse_infinite(x_design.names, rows.selected, OUTCOME)
+    z.refuse_infinite(z_design.names, rows.used, SELECTION)
+    return Dataset(
+        response.name,
+        selection_name,
+        Regressors(x_design, x, rows.selected, index),
+        Regressors(z_design, z, rows.used, index),
+        response_values(response.take(rows.selected)),
+        rows,
+        (exog, exog_select),
+    )
+
+
+def read_matrix(argument: str, given: Any) -> Matrix:
+    """Read regressors from an array, a list, a Series or a data frame."""
+    given = _as_pandas(given)
+    names, index = None, None
+    if isinstance(given, pd.Series):
+        given = given.to_frame()
+    if isinstance(given, pd.DataFrame):
+        index = given.index
+        if not isinstance(given.columns, pd.RangeIndex):
+            names = tuple(map(str, given.columns.tolist()))
+        is_plain = all(isinstance(t, np.dtype) and t.kind in "fiub" for t in given.dtypes.values)
+    else:
+        given = as_array(given)
+        given = given[:, None] if given.ndim == 1 else given
+        is_plain = given.dtype.kind in "fiub"
+    if given.ndim != 2 or not given.shape[1]:
+        raise HeckselectError(f"`{argument}` must be rows by columns, not shape {given.shape}.")
+    if is_plain:
+        values = np.asarray(given, dtype=float)
+    else:
+        columns = pd.DataFrame(given).items()
+        values = np.array([read_column(str(n), c).numbers(f"`{argument}`") for n, c in columns]).T
+    return Matrix(values, names, index, is_all_finite(values))
+
+
+def _design(matrix: Matrix, argument: str, prefix: str) -> ArrayDesign:
+    """Name unnamed columns as statsmodels does: `const`, then x1, x2 and so on."""
+    if matrix.names is not None:
+        if len(set(matrix.names)) < len(matrix.names):
+            raise HeckselectError(f"`{argument}` repeats a column name: {listing(matrix.names)}.")
+        return ArrayDesign(matrix.names, True, argument)
+    names = [f"{prefix}{j}" for j in range(1, matrix.values.shape[1] + 1)]
+    for j in (matrix.values[:1] == 1).nonzero()[1]:
+        if not (np.abs(matrix.values[:, j] - 1) > 0).any():
+            names = [*names[:j], "const", *names[j:-1]]
+            break
+    return ArrayDesign(tuple(names), False, argument)
+
+
+def _selection_columns(selection: Any) -> list[Column]:
+    if selection is None:
+        return []
+    if isinstance(selection, pd.DataFrame):
+        return [read_column(str(name), column) for name, column in selection.items()]
+    if np.ndim(selection) == 2 and np.shape(selection)[1] > 1:
+        return [read_column(f"s{k}", column) for k, column in enumerate(as_array(selection).T, 1)]
+    selection = as_vector("selection", selection)
+    return [read_column(_name(selection, "selection"), selection)]
+
+
+def _common_index(**arrays: Any) -> pd.Index:
+    kinds = (Matrix, pd.Series, pd.DataFrame)
+    indexes = {
+        n: a.index for n, a in arrays.items() if isinstance(a, kinds) and a.index is not None
+    }
+    if not indexes:
+        return pd.RangeIndex(len(arrays["endog"]))
+    first = next(iter(indexes.values()))
+    for name, index in indexes.items():
+        refuse_reordered(name, index, first)
+    return first
+
+
+def _as_pandas(given: Any) -> Any:
+    return given.to_pandas() if hasattr(type(given), "to_pandas") else given
+
+
+def _name(values: Any, default: str) -> str:
+    name = getattr(values, "name", None)
+    return default if name is None else str(name)

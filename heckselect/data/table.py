@@ -1,0 +1,140 @@
+"""The caller's data frame, read one column at a time."""
+
+import difflib
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.data.columns import Column, read_column
+from heckselect.errors import HeckselectError, listing
+
+
+class Table:
+    """A data frame whose columns are each read once, when first asked for."""
+
+    def __init__(self, data: Any) -> None:
+        self.frame = _as_frame(data)
+        self._labels = {_normal(label): label for label in self.frame.columns.tolist()}
+        self._columns: dict[str, Column] = {}
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: str) -> bool:
+        return _normal(name) in self._labels or name in self._index_names
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = read_column(name, self.raw(name))
+        return self._columns[name]
+
+    def raw(self, name: str) -> Any:
+        """A column, or a level of the index, as the caller gave it."""
+        if name not in self:
+            raise self.unknown_name(name)
+        if _normal(name) not in self._labels:
+            return self.frame.index.get_level_values(name).to_series()
+        values = self.frame[self._labels[_normal(name)]]
+        if values.ndim > 1:
+            raise HeckselectError(f"The data have several columns named `{name}`. Rename them.")
+        return values
+
+    def unknown_name(self, name: str) -> HeckselectError:
+        """The error for a name that is no column, with the likeliest reason."""
+        plain = {label.strip().casefold(): label for label in self._labels}
+        if nearest := difflib.get_close_matches(name.casefold(), plain, n=1):
+            label = plain[nearest[0]]
+            advice = f"Did you mean `{label if label.isidentifier() else f'Q({label!r})'}`?"
+        else:
+            advice = (
+                f"The columns are {listing(self._labels)}. If those look wrong, check the "
+                "separator and the header row that the file was read with."
+            )
+        return HeckselectError(f"`{name}` is not a column of the data. {advice}")
+
+    @cached_property
+    def _index_names(self) -> list[Any]:
+        return list(self.frame.index.names)
+
+
+def aligned(option: str, given: Any, table: Table | None, n_rows: int) -> Any:
+    """The values of an option that is a column's name, or one value per row by position."""
+    if isinstance(given, str):
+        if table is None:
+            raise HeckselectError(
+                f"`{option}` is the name {given!r}, but a model built from arrays has no data "
+                "frame to find it in. Pass the values themselves."
+            )
+        return table.raw(given)
+    values = as_vector(option, given)
+    if len(values) != n_rows:
+        raise HeckselectError(
+            f"`{option}` has {len(values):,} values, but the data have {n_rows:,} rows. Give one "
+            "value per row, including unselected and incomplete rows."
+        )
+    if table is not None and isinstance(values, pd.Series):
+        refuse_reordered(option, values.index, table.frame.index)
+    return values
+
+
+def refuse_reordered(name: str, index: pd.Index, reference: pd.Index) -> None:
+    """Refuse the data's own row labels in another order: position and label then disagree."""
+    if index.equals(reference) or index.equals(pd.RangeIndex(len(index))):
+        return
+    if index.nlevels == reference.nlevels and index.isin(reference).all():
+        raise HeckselectError(
+            f"`{name}` has the same row labels as the data, in another order. Rows are matched "
+            "by position: reorder it with .reindex, or pass .to_numpy() if its order is right."
+        )
+
+
+def as_vector(name: str, given: Any) -> Any:
+    """A Series or a one-dimensional array, from anything that has one column."""
+    if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+        return given.iloc[:, 0]
+    if isinstance(given, pd.Series):
+        return given
+    if isinstance(given, pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
+        given = pd.Series(given)
+        return given if np.ndim(given.head(1).tolist()) == 1 else as_vector(name, np.stack(given))
+    values = as_array(given)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise HeckselectError(f"`{name}` must have one value per row, not shape {values.shape}.")
+    return values
+
+
+def as_array(given: Any) -> Any:
+    """A plain array. Masked entries become NaN, where np.asarray would expose their filler."""
+    if isinstance(given, np.ma.MaskedArray):
+        return given.astype(float).filled(np.nan)
+    return np.asarray(given)
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)  # columns that the caller adds later stay out
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    if isinstance(data, pd.Series):
+        return data.to_frame().T.infer_objects()
+    if isinstance(data, Mapping) and all(np.isscalar(value) for value in data.values()):
+        data = [data]
+    if isinstance(data, Mapping | list) or getattr(getattr(data, "dtype", None), "names", None):
+        try:
+            return pd.DataFrame(data)
+        except ValueError as error:
+            raise HeckselectError(f"`data` cannot be made into a data frame: {error}") from error
+    raise HeckselectError(
+        f"`data` must be a data frame or a dict of columns, not {type(data).__name__}."
+    )
+
+
+def _normal(label: object) -> str:
+    # Python reads identifiers in this form, so a formula's `µ` arrives as `μ`.
+    return unicodedata.normalize("NFKC", str(label))

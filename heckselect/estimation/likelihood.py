@@ -1,0 +1,148 @@
+"""The objective and its derivatives: row terms from the outcome, and the chain rule.
+
+The objective is a sum over domains of one-domain likelihoods: log p(y, s_k = 1 | x) on a
+domain's members, and log Φ(−g_k) on all other rows. The truncated likelihood has no other rows,
+and subtracts log Φ(g_k) on the members.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.blocks import Block, Sums
+from heckselect.layout import Layout
+from heckselect.numerics.newton import Point
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.outcomes.base import RowTerms
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+
+class DomainTerms(NamedTuple):
+    """One domain's unweighted terms in one block."""
+
+    members: RowTerms
+    by_g: Floats  # (1 + order, n): each row's term, and its derivatives in g
+
+
+def log_likelihood(sample: Sample, theta: Floats) -> float:
+    return float(
+        sample.blocks.total(partial(_block_value, sample.layout, sample.truncated, theta))[0]
+    )
+
+
+def derivatives(sample: Sample, theta: Floats) -> Point:
+    """The value, score and Hessian, from one pass over the rows."""
+    layout = sample.layout
+    value, scores, hessians = sample.blocks.total(
+        partial(_block_derivatives, layout, sample.truncated, theta)
+    )
+    return Point(value, layout.assemble(scores), layout.assemble(hessians))
+
+
+def row_scores(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Floats:
+    """Each row's unweighted score, summed over domains: (parameters, rows)."""
+
+    def by_index(k: int) -> tuple[Floats, Floats]:
+        terms = domain_terms(layout, truncated, theta, block, k, order=1)
+        return terms.members.first, terms.by_g[1]
+
+    return chain_rows(layout, block, by_index)
+
+
+def chain_rows(
+    layout: Layout, block: Block, by_index: Callable[[int], tuple[Floats, Floats]]
+) -> Floats:
+    """Multiply estimating functions by the designs.
+
+    `by_index(k)` gives them for domain k's members, ordered as `RowTerms.first`, and for g on
+    all rows.
+    """
+    n_indices, (p, m) = layout.n_indices, block.x.shape
+    scores = np.zeros((layout.size, len(block.positions)))
+    by_f = np.zeros((n_indices, m))
+    for k, rows in enumerate(block.members):
+        first, by_g = by_index(k)
+        positions = layout.by_domain[k, layout.beta.stop :]
+        by_f[:, rows] += first[:n_indices]
+        np.multiply(block.z, by_g, out=scores[positions[0] : positions[0] + len(block.z)])
+        for position, values in zip(positions[len(block.z) :], first[n_indices + 1 :], strict=True):
+            scores[position, rows] += values
+    for j in range(n_indices):
+        np.multiply(block.x, by_f[j], out=scores[j * p : (j + 1) * p, :m])
+    return scores
+
+
+def domain_terms(
+    layout: Layout, truncated: bool, theta: Floats, block: Block, k: int, order: int
+) -> DomainTerms:
+    beta, gamma, shared, correlations = layout.split(theta)
+    rows, g = block.members[k], gamma[k] @ block.z
+    f = beta @ block.x[:, rows]
+    members = layout.outcome.rows(block.y[rows], f, g[rows], shared, correlations[k], order)
+    by_g = np.zeros((1 + order, len(g)))
+    if not truncated:
+        # With many domains, computing every row costs less than picking out the non-members.
+        others = slice(rows.stop, None) if isinstance(rows, slice) else slice(None)
+        _write_log_cdf(-g[others], by_g[:, others])
+        by_g[1:2, others] *= -1
+    d = layout.n_indices
+    by_g[0, rows] = members.value
+    if order > 0:
+        by_g[1, rows] = members.first[d]
+    if order > 1:
+        by_g[2, rows] = members.second[d * len(members.first) - d * (d - 1) // 2]
+    if truncated:
+        by_g[:, rows] -= _write_log_cdf(g[rows], np.empty((1 + order, len(members.value))))
+    return DomainTerms(members, by_g)
+
+
+def _write_log_cdf(t: Floats, out: Floats) -> Floats:
+    """log Φ(t) and as many of its derivatives as `out` has room for."""
+    out[0], mills = log_cdf_and_mills(t)
+    out[1:2] = mills
+    if len(out) > 2:
+        np.multiply(-mills, mills + t, out=out[2])
+    return out
+
+
+def _block_value(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Sums:
+    domains = range(len(block.members))
+    terms = (domain_terms(layout, truncated, theta, block, k, 0) for k in domains)
+    return (sum(block.weigh(term.by_g[0]).sum() for term in terms),)
+
+
+def _block_derivatives(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Sums:
+    """Each domain's derivatives in its own parameters, so the cost is linear in the domains."""
+    n_domains, d, p = len(block.members), layout.n_indices, len(block.x)
+    of_z = slice(d * p, d * p + len(block.z))
+    rest = slice(of_z.stop, None)
+    size = of_z.stop + len(layout.outcome.shared_names) + d
+    value, scores, hessians = 0.0, np.empty((n_domains, size)), np.zeros((n_domains, size, size))
+    for k, (rows, score, hessian) in enumerate(zip(block.members, scores, hessians, strict=True)):
+        members, by_g = domain_terms(layout, truncated, theta, block, k, order=2)
+        first, second = block.weigh(members.first, rows), block.weigh(members.second, rows)
+        by_g, x, z = block.weigh(by_g), block.x[:, rows], block.z[:, rows]
+        value += by_g[0].sum()
+        score[: d * p] = (first[:d] @ x.T).ravel()
+        score[of_z] = block.z @ by_g[1]
+        score[rest] = first[d + 1 :].sum(axis=1)
+
+        for i in range(d):
+            of_x = slice(i * p, (i + 1) * p)
+            row, second = second[: len(first) - i], second[len(first) - i :]
+            for j in range(i, d):
+                hessian[of_x, j * p : (j + 1) * p] = (x * row[j - i]) @ x.T
+            hessian[of_x, of_z] = (x * row[d - i]) @ z.T
+            hessian[of_x, rest] = x @ row[d - i + 1 :].T
+        hessian[of_z, of_z] = (block.z * by_g[2]) @ block.z.T
+        hessian[of_z, rest] = z @ second[1 : len(first) - d].T
+        hessian[rest, rest][_upper(size - of_z.stop)] = second[len(first) - d :].sum(axis=1)
+    return value, scores, np.where(_upper(size), hessians, hessians.transpose(0, 2, 1))
+
+
+def _upper(size: int) -> np.ndarray:
+    order = np.arange(size)
+    return order[:, None] <= order

@@ -1,0 +1,145 @@
+"""The three estimators: full maximum likelihood, sequential and two-step."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from heckselect.blocks import Block
+from heckselect.errors import HeckselectError
+from heckselect.estimation.climb import Restriction, climb, likelihood_estimate
+from heckselect.estimation.estimate import Estimate, probit_information, probit_undetermined
+from heckselect.estimation.likelihood import chain_rows, domain_terms
+from heckselect.estimation.options import FitOptions
+from heckselect.estimation.probit import ROUGH, Probits, fit_probits, probit_terms
+from heckselect.estimation.scales import to_free
+from heckselect.estimation.truncated.fit import truncated_estimate
+from heckselect.estimation.twostep import mills_regression, start_from_twostep, twostep_estimate
+from heckselect.layout import Layout
+from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+# A pilot that knows each ρ this well lies in the same basin as the whole sample's two-step.
+_PILOT_RHO_SPREAD = 0.12
+_PILOT_ITERATIONS = 12
+
+
+def estimate(sample: Sample, options: FitOptions) -> Estimate:
+    if sample.truncated:
+        return truncated_estimate(sample, options)
+    if options.method == "mle":
+        restriction = options.restriction(sample.layout)
+        maximum = climb(sample, mle_start(sample, options), restriction, maxiter=options.maxiter)
+        return likelihood_estimate(sample, maximum, restriction)
+    probits = fit_probits(sample, TOLERANCE, options.maxiter)
+    if options.method == "twostep":
+        return twostep_estimate(sample, probits)
+    return _sequential_estimate(sample, probits, options)
+
+
+def mle_start(sample: Sample, options: FitOptions) -> Floats:
+    """The two-step estimate or, from a large sample, the maximum that it leads to on a pilot."""
+    if options.start is not None:
+        return with_fixed_rho(sample.layout, to_free(sample, options.start), options)
+    if (theta := _pilot_maximum(sample, options)) is not None:
+        return theta
+    return _consistent_start(sample, fit_probits(sample, ROUGH, MAX_ITERATIONS).gamma, options)[0]
+
+
+def with_fixed_rho(layout: Layout, theta: Floats, options: FitOptions) -> Floats:
+    if options.fixed_rho is not None:
+        for free, rho in zip(layout.split(theta)[3], options.fixed_rho, strict=True):
+            if not np.isnan(rho).any():
+                free[:] = layout.outcome.free_correlations(rho)
+    return theta
+
+
+def _uncorrected_start(sample: Sample, gamma: Floats, options: FitOptions) -> Floats:
+    """No selection, and f = 0: for a continuous outcome, that is least squares."""
+    layout, levels = sample.layout, sample.totals.levels
+    theta = np.zeros(layout.size)
+    theta[layout.gamma] = gamma.ravel()
+    theta[layout.shared] = sample.outcome.start_shared(levels / levels.sum())
+    return with_fixed_rho(layout, theta, options)
+
+
+def _consistent_start(sample: Sample, gamma: Floats, options: FitOptions) -> tuple[Floats, float]:
+    """A rough two-step or sequential estimate, and the largest standard error of its ρ."""
+    layout, n_members = sample.layout, sample.totals.rows[2:].sum()
+    if sample.outcome.is_linear and options.fixed_rho is None:
+        regression = mills_regression(sample, gamma)
+        return start_from_twostep(sample, gamma, regression), regression.rho_spread(n_members)
+    frozen = _frozen_selection(layout, options)
+    theta = _uncorrected_start(sample, gamma, options)
+    # Until β is about right, the slope in ρ points nowhere in particular.
+    theta = climb(sample, theta, frozen.fixing(layout.rho), tolerance=10 * ROUGH).x
+    found = climb(sample, theta, frozen, tolerance=ROUGH)
+    columns = frozen.columns()
+    information = columns.T @ found.hessian @ columns * (-sample.totals.rows[0] / sample.weight)
+    variances = np.abs(np.linalg.pinv(np.nan_to_num(information), hermitian=True).diagonal())
+    return found.x, float(np.sqrt((columns @ variances)[layout.rho].max()))
+
+
+def _pilot_maximum(sample: Sample, options: FitOptions) -> Floats | None:
+    """None unless the pilot's fit is regular and precise. It can miss a rare level."""
+    if (pilot := sample.pilot) is None:
+        return None
+    try:
+        probits = fit_probits(pilot, ROUGH, _PILOT_ITERATIONS)
+        if not probits.is_regular:
+            return None
+        theta, spread = _consistent_start(pilot, probits.gamma, options)
+    except HeckselectError:
+        return None
+    if spread > _PILOT_RHO_SPREAD:
+        return None
+    restriction = options.restriction(sample.layout)
+    found = climb(pilot, theta, restriction, tolerance=ROUGH, maxiter=_PILOT_ITERATIONS)
+    return found.x if found.converged and found.undetermined is None else None
+
+
+def _frozen_selection(layout: Layout, options: FitOptions) -> Restriction:
+    return (options.restriction(layout) or Restriction.none(layout)).fixing(layout.gamma)
+
+
+def _sequential_estimate(sample: Sample, probits: Probits, options: FitOptions) -> Estimate:
+    """The probits' scores, stacked with the likelihood's score in everything but γ."""
+    layout = sample.layout
+    start = _pilot_maximum(sample, options)
+    if start is None:
+        start = _consistent_start(sample, probits.gamma, options)[0]
+    start[layout.gamma] = probits.gamma.ravel()
+    maximum = climb(sample, start, _frozen_selection(layout, options), maxiter=options.maxiter)
+    flat = [
+        d for d in (maximum.undetermined, probit_undetermined(layout, probits)) if d is not None
+    ]
+    return replace(
+        likelihood_estimate(sample, maximum, options.restriction(layout)),
+        scores=partial(_sequential_scores, layout, maximum.x),
+        moments=partial(_sequential_moments, layout, probits, maximum.hessian),
+        converged=maximum.converged and all(fit.converged for fit in probits.fits),
+        undetermined=np.hstack(flat) if flat else None,
+    )
+
+
+def _sequential_scores(layout: Layout, theta: Floats, block: Block) -> Floats:
+    def by_index(k: int) -> tuple[Floats, Floats]:
+        first = domain_terms(layout, False, theta, block, k, order=1).members.first
+        return first, probit_terms(layout.split(theta)[1][k], block, k)[1]
+
+    return chain_rows(layout, block, by_index)
+
+
+def _sequential_moments(
+    layout: Layout, probits: Probits, hessian: Floats, by_model: bool
+) -> tuple[Floats, Floats | None]:
+    """Given selection the second score has mean zero, so the two steps' are uncorrelated."""
+    information = probit_information(layout, probits)
+    jacobian = -hessian
+    jacobian[layout.gamma] = information[layout.gamma]
+    if not by_model:
+        return jacobian, None
+    variance = jacobian.copy()
+    variance[:, layout.gamma] = information[:, layout.gamma]
+    return jacobian, variance

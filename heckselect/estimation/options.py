@@ -1,0 +1,156 @@
+"""The options of `fit`, checked against one another and against the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.errors import HeckselectError, check_choice, check_keywords, listing
+from heckselect.estimation.climb import Restriction
+from heckselect.layout import Layout
+from heckselect.numerics.newton import MAX_ITERATIONS
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+METHODS = ("mle", "twostep", "sequential")
+COV_KEYWORDS = {
+    "nonrobust": (),
+    "opg": (),
+    "HC0": (),
+    "robust": (),
+    "cluster": ("groups",),
+}
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    method: str = "mle"
+    maxiter: int = MAX_ITERATIONS
+    start: Floats | None = None  # on the reported scale
+    fixed_rho: Floats | None = None  # (domains, indices), NaN where free
+    common_rho: bool = False
+    check: bool = True  # the truncated likelihood's specification check
+
+    def restriction(self, layout: Layout) -> Restriction | None:
+        if self.fixed_rho is None and not self.common_rho:
+            return None
+        restriction = Restriction.none(layout)
+        slots = restriction.slots[layout.rho].reshape(len(layout.domains), -1)
+        if self.fixed_rho is not None:
+            slots[~np.isnan(self.fixed_rho)] = -1
+        else:
+            slots[1:] = slots[0]
+        return restriction
+
+
+def fit_options(
+    sample: Sample,
+    method: str,
+    maxiter: int,
+    start_params: Any,
+    fix_rho: Any,
+    common_rho: bool,
+    check: bool,
+) -> FitOptions:
+    layout = sample.layout
+    check_choice("method", method, METHODS)
+    if method == "twostep" and not sample.outcome.is_linear:
+        method = "sequential"
+    check_count("maxiter", maxiter, least=1)
+    check_flag("common_rho", common_rho)
+    check_flag("check", check)
+    if not check and not sample.truncated:
+        raise HeckselectError('Only likelihood="truncated" has a check to turn off.')
+    if sample.truncated and method != "mle":
+        raise HeckselectError('likelihood="truncated" has no first step. Use method="mle".')
+    if sample.truncated and (fix_rho is not None or common_rho):
+        raise HeckselectError('likelihood="truncated" cannot restrict rho, which identifies it.')
+    if method == "twostep" and (fix_rho is not None or common_rho):
+        raise HeckselectError(
+            'The two-step estimator cannot restrict rho. Use method="mle" or "sequential".'
+        )
+    if fix_rho is not None and common_rho:
+        raise HeckselectError("Give either `fix_rho` or `common_rho`, not both.")
+    if start_params is not None and method != "mle":
+        raise HeckselectError(f'method="{method}" takes no `start_params`; only "mle" does.')
+    start = None if start_params is None else _start(layout, start_params)
+    return FitOptions(method, maxiter, start, _fixed_rho(layout, fix_rho), common_rho, check)
+
+
+def covariance_type(sample: Sample, method: str, cov_type: str | None, cov_kwds: Any) -> str:
+    """The covariance to use. One that would be invalid for this fit is an error."""
+    if cov_type is None:
+        cov_type = "HC0" if sample.is_composite else "nonrobust"
+    check_choice("cov_type", cov_type, COV_KEYWORDS)
+    if not isinstance(cov_kwds, Mapping):
+        raise HeckselectError('`cov_kwds` must be a dict, such as {"groups": "firm"}.')
+    if "groups" in cov_kwds and "groups" not in COV_KEYWORDS[cov_type]:
+        raise HeckselectError(f'`groups` needs cov_type="cluster", but it is "{cov_type}".')
+    check_keywords(f'cov_type="{cov_type}"', cov_kwds, COV_KEYWORDS[cov_type])
+    if cov_type == "cluster" and cov_kwds.get("groups") is None:
+        raise HeckselectError('cov_type="cluster" needs cov_kwds={"groups": ...}.')
+    if cov_type in ("nonrobust", "opg") and sample.is_composite:
+        cause = "sampling weights" if sample.has_sampling_weights else "several domains"
+        raise HeckselectError(
+            f'cov_type="{cov_type}" is invalid with {cause}: the objective is not the '
+            'likelihood of independent rows. Use "HC0" (the default here) or "cluster".'
+        )
+    if cov_type == "opg" and method != "mle":
+        raise HeckselectError('cov_type="opg" is valid only with method="mle". Use "HC0".')
+    return "HC0" if cov_type == "robust" else cov_type
+
+
+def check_count(option: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
+        raise HeckselectError(f"`{option}` must be a whole number from {least} up, not {value!r}.")
+
+
+def check_flag(option: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise HeckselectError(f"`{option}` must be True or False, not {value!r}.")
+
+
+def _by_name(option: str, given: Any, names: tuple[str, ...]) -> Floats:
+    """Values in the order of `names`, from a mapping (NaN where it is silent) or a sequence."""
+    if isinstance(given, Mapping | pd.Series):
+        check_keywords(f"`{option}`", list(given.keys()), names)
+        given = [given.get(name, np.nan) for name in names]
+    try:
+        return np.array(given, dtype=float).reshape(len(names))
+    except (TypeError, ValueError) as error:
+        raise HeckselectError(f"`{option}` needs a number for each of {listing(names)}.") from error
+
+
+def _start(layout: Layout, given: Any) -> Floats:
+    start = _by_name("start_params", given, layout.names)
+    _, _, shared, rho = layout.split(start)
+    is_valid = np.isfinite(start).all() and np.isfinite(layout.outcome.free_shared(shared)).all()
+    if not is_valid or max(map(layout.outcome.strength, rho)) >= 1 or (np.diff(shared) <= 0).any():
+        raise HeckselectError(
+            "`start_params` needs a finite value for every parameter, with sigma above 0, "
+            "thresholds ascending and correlations inside (-1, 1)."
+        )
+    return start
+
+
+def _fixed_rho(layout: Layout, given: Any) -> Floats | None:
+    if given is None:
+        return None
+    names = layout.names[layout.rho]
+    if isinstance(given, bool | np.bool_):
+        raise HeckselectError("`fix_rho` is the value at which to hold rho, such as 0 or 0.5.")
+    if isinstance(given, Mapping | pd.Series):
+        aliases = dict(zip(layout.domains, names, strict=True)) if layout.n_indices == 1 else {}
+        given = {aliases.get(str(key), key): value for key, value in given.items()}
+    elif np.ndim(given) == 0:
+        given = [given] * len(names)
+    fixed = _by_name("fix_rho", given, names).reshape(len(layout.domains), -1)
+    is_free = np.isnan(fixed)
+    if is_free.all() or (is_free.any(axis=1) != is_free.all(axis=1)).any():
+        raise HeckselectError("`fix_rho` must give all the correlations of at least one domain.")
+    if not all(layout.outcome.strength(rho) < 1 for rho in np.nan_to_num(fixed)):
+        raise HeckselectError("`fix_rho` must lie inside (-1, 1), and so must its total strength.")
+    return fixed

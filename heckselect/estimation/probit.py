@@ -1,0 +1,102 @@
+"""The first step: one probit per domain."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from heckselect.blocks import Block, Sums
+from heckselect.errors import HeckselectError, listing
+from heckselect.numerics.newton import Maximum, Point, maximize
+from heckselect.numerics.normal import LOG_SQRT_2PI, log_cdf_and_mills
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+# Good enough to start a later climb from, since the last step squares the error.
+ROUGH = 0.03
+
+
+@dataclass(frozen=True)
+class Probits:
+    fits: list[Maximum]
+
+    @property
+    def gamma(self) -> Floats:
+        return np.array([fit.x for fit in self.fits])
+
+    @property
+    def is_regular(self) -> bool:
+        return all(fit.converged and fit.undetermined is None for fit in self.fits)
+
+
+def fit_probits(sample: Sample, tolerance: float, maxiter: int) -> Probits:
+    fits = []
+    for k, start in enumerate(_start_values(sample)):
+        fits.append(fit := _fit(sample, k, start, tolerance, maxiter))
+        if fit.value > -1e-7 * sample.weight:
+            raise _separation_error(sample, k, fit.x)
+    return Probits(fits)
+
+
+def probit_terms(gamma: Floats, block: Block, k: int) -> tuple[Floats, Floats, Floats]:
+    """Each row's log Φ(±g), its derivative in g, and minus its second derivative."""
+    rows, t = block.members[k], -gamma @ block.z
+    t[rows] *= -1
+    log_cdf, mills = log_cdf_and_mills(t)
+    slope = -mills
+    slope[rows] *= -1
+    return log_cdf, slope, mills * (mills + t)
+
+
+def _fit(sample: Sample, k: int, start: Floats, tolerance: float, maxiter: int) -> Maximum:
+    def objective(gamma: Floats) -> Point:
+        return Point(*sample.blocks.total(partial(_block_derivatives, gamma, k)))
+
+    return maximize(objective, start, n_rows=sample.weight, tolerance=tolerance, maxiter=maxiter)
+
+
+def _block_derivatives(gamma: Floats, k: int, block: Block) -> Sums:
+    log_cdf, slope, curvature = map(block.weigh, probit_terms(gamma, block, k))
+    return log_cdf.sum(), block.z @ slope, -((block.z * curvature) @ block.z.T)
+
+
+def _start_values(sample: Sample) -> Floats:
+    """A pilot's estimates, or else those that match the members' mean if z were normal.
+
+    For standardised normal z and a share Φ(c) of members, cov(z, s) = φ(c) γ/√(1 + |γ|²).
+    """
+    if (pilot := sample.pilot) is not None:
+        starts = enumerate(_start_values(pilot))
+        probits = Probits([_fit(pilot, k, start, ROUGH, 8) for k, start in starts])
+        if probits.is_regular:
+            return probits.gamma
+    mean, member_means = (total / sample.weight for total in sample.blocks.total(_block_sums))
+    shares = sample.totals.weights[2:, None] / sample.weight
+    cutoffs = ndtri(shares)
+    slopes = (member_means - shares * mean) * np.exp(0.5 * cutoffs**2 + LOG_SQRT_2PI)
+    explained = (slopes * slopes).sum(axis=1, keepdims=True)
+    capped = np.minimum(explained, 0.8)
+    return (slopes * np.sqrt(capped / (explained + 1e-300)) + cutoffs * mean) / np.sqrt(1 - capped)
+
+
+def _block_sums(block: Block) -> Sums:
+    z = block.weigh(block.z)
+    return z.sum(axis=1), np.array([z[:, rows].sum(axis=1) for rows in block.members])
+
+
+def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
+    layout, to_raw = sample.layout, sample.basis.selection.T
+    # A column's part in the index: its coefficient times its spread given the other columns.
+    parts = np.abs(to_raw @ gamma) / np.linalg.norm(to_raw, axis=1)
+    ranked = [(parts[j], name) for j, name in enumerate(layout.selection_columns)]
+    ranked = sorted(
+        (pair for pair in ranked if pair[1] not in ("Intercept", "const")), reverse=True
+    )
+    culprits = [name for part, name in ranked if part > 0.2 * ranked[0][0]]
+    what = f"membership of `{layout.domains[k]}`" if len(layout.domains) > 1 else "selection"
+    return HeckselectError(
+        f"Complete separation in the selection equation: {what} is predicted perfectly, mainly "
+        f"by {listing(culprits)}, so the probit has no finite estimate. Remove terms that are "
+        "consequences of the selection, or use fewer terms."
+    )

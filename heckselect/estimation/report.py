@@ -1,0 +1,86 @@
+"""An estimate on the reported scale, with whatever is irregular about it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from heckselect.errors import count, listing
+from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.scales import to_reported
+from heckselect.layout import Layout
+from heckselect.sample import Sample
+from heckselect.types import Booleans, Floats
+
+# A parameter is undetermined if this much of it lies along a flat direction.
+_LOADING = 3e-5
+
+
+@dataclass(frozen=True)
+class Report:
+    """The parameters, followed by each λ. One without a standard error has NaN covariances."""
+
+    values: Floats
+    covariance: Floats
+    status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
+    alerts: tuple[str, ...]  # what is wrong with the fit, for warnings and the summary's top
+
+
+def report(sample: Sample, estimate: Estimate, theta_covariance: Floats) -> Report:
+    layout = sample.layout
+    values, jacobian = to_reported(sample, estimate.theta, estimate.ancillary)
+    covariance = jacobian @ theta_covariance @ jacobian.T
+    covariance = 0.5 * (covariance + covariance.T)
+    status: dict[int, str] = {}
+    if estimate.free is not None:
+        status |= _marked(np.count_nonzero(jacobian @ estimate.free, axis=1) == 0, "fixed")
+    if estimate.undetermined is not None:
+        loadings = np.linalg.norm(jacobian @ estimate.undetermined, axis=1)
+        status |= _marked(loadings > _LOADING * np.linalg.norm(jacobian, axis=1), "undetermined")
+    for k in estimate.ancillary.on_boundary:
+        first = layout.rho.start + k * layout.n_indices
+        status |= dict.fromkeys(range(first, first + layout.n_indices), "boundary")
+        if layout.derived_names and estimate.value is not None:
+            status[layout.size + k] = "boundary"
+    variances = covariance.diagonal()
+    if not (usable := (variances > 0) & (variances < np.inf)).all():
+        status = _marked(~usable, "undetermined") | status
+    if lacking := [position for position, label in status.items() if label != "fixed"]:
+        covariance[lacking] = covariance[:, lacking] = np.nan
+    return Report(values, covariance, status, _alerts(layout, estimate, values, status))
+
+
+def _marked(mask: Booleans, label: str) -> dict[int, str]:
+    return dict.fromkeys(mask.nonzero()[0].tolist(), label)
+
+
+def _alerts(
+    layout: Layout, estimate: Estimate, values: Floats, status: dict[int, str]
+) -> tuple[str, ...]:
+    alerts = list(estimate.warnings)
+    if not estimate.converged:
+        return (
+            f"The fit did not converge in {count(estimate.iterations, 'iteration')}, so these "
+            "are not estimates. Raise `maxiter`, or look for a weakly identified model.",
+            *alerts,
+        )
+    if not status:
+        return tuple(alerts)
+    marked = sorted(
+        (position, label) for position, label in status.items() if position < layout.size
+    )
+    on_boundary = [position for position, label in marked if label == "boundary"]
+    if on_boundary and estimate.value is not None:
+        found = listing([f"{layout.names[i]} = {values[i]:.4f}" for i in on_boundary])
+        alerts.append(
+            f"Boundary solution: the likelihood rises all the way to the bound of the correlation "
+            f"({found}), so it has no standard error. The other standard errors take it as "
+            "known and are too small. The model may be wrong or weakly identified."
+        )
+    if names := [layout.names[position] for position, label in marked if label == "undetermined"]:
+        alerts.append(
+            f"No finite estimate, and so no standard error, for {listing(names)}: the data do "
+            "not determine it. Usually a level or dummy separates the rows (it is always "
+            "selected, never selected, or has one outcome only). The other estimates are sound. "
+            "Merge that level with another, or remove it."
+        )
+    return tuple(alerts)

@@ -1,0 +1,57 @@
+"""Between θ, in conditioned coordinates, and the parameters as they are reported."""
+
+import numpy as np
+
+from heckselect.estimation.estimate import Ancillary
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+
+def to_reported(sample: Sample, theta: Floats, ancillary: Ancillary) -> tuple[Floats, Floats]:
+    """The parameters followed by each λ, and their Jacobian in θ."""
+    layout, outcome = sample.layout, sample.outcome
+    tail, p = layout.shared.start, len(layout.outcome_columns)
+    to_beta, offset = _outcome_map(sample)
+    jacobian = np.zeros((tail + len(ancillary.values), layout.size))
+    maps = [to_beta] * layout.n_indices + [sample.basis.selection.T] * len(layout.domains)
+    start = 0
+    for to_raw in maps:
+        own = slice(start, start := start + len(to_raw))
+        jacobian[own, own] = to_raw
+    if outcome.has_thresholds:
+        jacobian[layout.shared, :p] = -sample.basis.outcome[1:, 0]
+    values = jacobian @ theta
+    values[:p] += offset
+    values[tail:] += ancillary.values
+    jacobian[tail:, tail:] = ancillary.jacobian
+    if outcome.is_linear:
+        for in_units_of_y in (layout.shared, slice(layout.size, None)):
+            values[in_units_of_y] *= sample.outcome_scale
+            jacobian[in_units_of_y] *= sample.outcome_scale
+    return values, jacobian
+
+
+def to_free(sample: Sample, params: Floats) -> Floats:
+    """The likelihood's θ at the given parameters."""
+    outcome, (beta, gamma, shared, rho) = sample.outcome, sample.layout.split(params)
+    to_beta, offset = _outcome_map(sample)
+    beta = np.linalg.solve(to_beta, (beta - offset).T).T
+    gamma = np.linalg.solve(sample.basis.selection.T, gamma.T).T
+    shared = outcome.free_shared(shared / sample.outcome_scale)
+    if outcome.has_thresholds:
+        shared = shared + sample.basis.outcome[1:, 0] @ beta[0]
+    return np.concatenate((*beta, *gamma, shared, *map(outcome.free_correlations, rho)))
+
+
+def reported_log_likelihood(sample: Sample, value: float) -> float:
+    """The density of y in its own units, from that of the scaled y."""
+    return float(value - sample.totals.weights[2:].sum() * np.log(sample.outcome_scale))
+
+
+def _outcome_map(sample: Sample) -> tuple[Floats, Floats | float]:
+    """β is this matrix times its conditioned value, plus this offset."""
+    basis, scale = sample.basis.outcome, sample.outcome_scale
+    if sample.outcome.is_linear:
+        return scale * basis[:-1, :-1].T, -scale * basis[-1, :-1]
+    first = int(sample.outcome.has_thresholds)
+    return basis[first:, first:].T, 0.0

@@ -1,0 +1,1 @@
+"""The likelihood conditional on selection, for samples with no unselected rows."""

@@ -1,0 +1,128 @@
+"""The columns of one equation, named and coded as patsy does it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import patsy
+from patsy.builtins import C
+
+from heckselect.data.dataset import Regressors
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError
+from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
+from heckselect.formula.split import Term
+from heckselect.types import Floats, Integers
+
+# A product of factors: each one's code, and its (columns, levels) contrast if it has levels.
+Product = tuple[tuple[str, Floats | None], ...]
+
+
+@dataclass(frozen=True)
+class FormulaDesign:
+    """Factors, and the products of them that make the columns."""
+
+    names: tuple[str, ...]
+    factors: dict[str, Factor]
+    products: tuple[Product, ...]
+    where: str
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        names = (name for f in self.factors.values() for name in f.expression.variables)
+        return tuple(dict.fromkeys(names))
+
+    def bind(self, data: Any, *, strict: bool = True) -> Regressors:
+        table = data if isinstance(data, Table) else Table(data)
+        rows = complete_rows([factor.expression for factor in self.factors.values()], table)
+        values, valid = {}, rows.copy()
+        for code, factor in self.factors.items() if rows.any() else ():
+            values[code] = value = factor.evaluate(table, rows, self.where, strict=strict)
+            if not strict:
+                valid &= np.isfinite(value).all(axis=0) if factor.levels is None else value >= 0
+        return Regressors(self, FactorValues(self.products, values), valid, table.frame.index)
+
+
+@dataclass(frozen=True)
+class FactorValues:
+    """Each factor's values on all rows of a table."""
+
+    products: tuple[Product, ...]
+    values: dict[str, Any]
+
+    def fill(self, positions: Integers, out: Floats) -> None:
+        start = 0
+        for product in self.products:
+            sources = [
+                (self.values[code], positions)
+                if contrast is None
+                else (contrast, self.values[code].take(positions))
+                for code, contrast in product
+            ]
+            target = out[start : start + math.prod(len(source) for source, _ in sources)]
+            start += len(target)
+            if len(sources) == 1 and sources[0][0].flags.c_contiguous:
+                # "clip" spares NumPy a buffer; every position is in range.
+                sources[0][0].take(sources[0][1], axis=1, out=target, mode="clip")
+                continue
+            columns = np.ones((1, 1))
+            for source, picks in sources:  # the first factor varies fastest, as in patsy
+                columns = (source[:, None, picks] * columns).reshape(len(source) * len(columns), -1)
+            target[...] = columns
+
+
+def term_sizes(terms: tuple[Term, ...], factors: Mapping[str, Factor]) -> dict[str, int]:
+    """The least number of columns that each term makes, known before anything is allocated."""
+    widths = {c: f.width if f.levels is None else len(f.levels) - 1 for c, f in factors.items()}
+    return {":".join(term) or "Intercept": math.prod(widths[c] for c in term) for term in terms}
+
+
+def build_design(
+    terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor], where: str, *, thresholds: bool
+) -> FormulaDesign:
+    """Have patsy choose the contrasts and the names, from one made-up row.
+
+    With `thresholds`, factors are coded as if there were an intercept, which is then left out.
+    """
+    if thresholds and () not in terms:
+        terms = ((), *terms)
+    row = {code: _placeholder(code, item, where) for code, item in learned.items()}
+    patsy_terms = [patsy.Term([patsy.LookupFactor(code) for code in term]) for term in terms]
+    try:
+        (info,) = patsy.design_matrix_builders(
+            [patsy_terms], lambda: iter([row]), patsy.EvalEnvironment([])
+        )
+    except Exception as error:  # a contrast can be any object
+        raise HeckselectError(
+            f"The factors of {where} cannot be coded: {getattr(error, 'message', error)}. "
+            "A reference level must occur on the rows that the equation uses."
+        ) from error
+    products = tuple(
+        tuple((f.name(), _contrast(subterm, f)) for f in subterm.factors)
+        for subterms in info.term_codings.values()
+        for subterm in subterms
+    )
+    skip = int(thresholds)
+    if not info.column_names:
+        raise HeckselectError(f"There are no terms in {where}. Write `~ 1` for an intercept.")
+    factors = {code: item.factor for code, item in learned.items()}
+    return FormulaDesign(tuple(info.column_names[skip:]), factors, products[skip:], where)
+
+
+def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
+    levels = item.factor.levels
+    if levels is None:
+        return np.zeros((1, item.factor.width))
+    if len(levels) == 1:
+        raise HeckselectError(
+            f"In {where}, `{code}` is {levels[0]!r} on every row used, so it is collinear with "
+            "the intercept. Remove it from that equation."
+        )
+    return C(list(levels[:1]), item.contrast, levels=levels)
+
+
+def _contrast(subterm: patsy.SubtermInfo, factor: patsy.LookupFactor) -> Floats | None:
+    contrast = subterm.contrast_matrices.get(factor)
+    return None if contrast is None else np.ascontiguousarray(contrast.matrix.T, dtype=float)

@@ -1,0 +1,170 @@
+"""Evaluate an expression on some rows of a table."""
+
+import ast
+import numbers
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.data.columns import Column
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError
+from heckselect.formula.expression import Expression, column_of
+from heckselect.formula.functions import AsLabels
+from heckselect.formula.transforms import Transform
+from heckselect.types import Booleans, Floats
+
+# What each call learned from the estimation data, by its position in the order of evaluation.
+Memory = dict[int, Any]
+
+
+def _number(value: Any) -> Any:
+    """Booleans as 0 and 1, since NumPy adds two of them as `or`."""
+    return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
+
+
+def _truth(value: Any) -> Any:
+    if np.asarray(value).dtype == bool:
+        return value
+    if not np.isin(value, (0, 1)).all():
+        raise TypeError("&, | and ~ need true/false values, so bracket each comparison")
+    return value == 1
+
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: lambda a, b: _number(a) + _number(b),
+    ast.Sub: lambda a, b: _number(a) - _number(b),
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: _number(a) / b,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: lambda a, b: (1.0 * a) ** b,
+    ast.MatMult: operator.matmul,
+    ast.BitAnd: lambda a, b: _truth(a) & _truth(b),
+    ast.BitOr: lambda a, b: _truth(a) | _truth(b),
+    ast.Invert: lambda a: ~_truth(a),
+    ast.USub: lambda a: -_number(a),
+    ast.UAdd: _number,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+@dataclass
+class Evaluation:
+    """One pass over an expression. While `learning`, it fills `memory`; later it reads it."""
+
+    expression: Expression
+    table: Table
+    rows: Booleans | None
+    where: str
+    memory: Memory
+    learning: bool = False
+    counts: Floats | None = None  # frequency weights of `rows`
+    _calls: int = field(default=0, init=False)
+
+    def run(self) -> Any:
+        try:
+            with np.errstate(all="ignore"):  # values that are not finite are reported by name
+                return self._value(self.expression.tree)
+        except HeckselectError:
+            raise
+        except Exception as error:  # the formula can call any function
+            raise HeckselectError(
+                f"In {self.where}, `{self.expression.code}` cannot be evaluated: {error}"
+                f"{self._text_hint()}"
+            ) from error
+
+    def _text_hint(self) -> str:
+        for column in map(self._column, self.expression.variables):
+            if not column.is_numeric and len(column.values):
+                return f". Note that `{column.name}` holds labels, such as {column.values[0]!r}."
+        return "."
+
+    def _column(self, name: str) -> Column:
+        return self.table[name].take(self.rows)
+
+    def _value(self, node: ast.AST | None, *, keep_text: bool = False) -> Any:
+        match node:
+            case None:
+                return None
+            case ast.Constant(value):
+                return value
+            case ast.Name(name, ast.Store()):
+                column = self._column(name)
+                return (column if keep_text else column.interpreted(self.where)).series()
+            case ast.Name(name):
+                return self.expression.objects[name]
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _OPERATORS[type(op)](self._value(left), self._value(right))
+            case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
+                return _OPERATORS[type(unary)](self._value(operand))
+            case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
+                return self._compare([left, *others], ops)
+            case ast.Call():
+                return self._call(node)
+            case ast.Attribute(owner, name):
+                return getattr(self._value(owner, keep_text=True), name)
+            case ast.Subscript(owner, key):
+                return self._value(owner)[self._value(key)]
+            case ast.Slice(lower, upper, step):
+                return slice(*map(self._value, (lower, upper, step)))
+            case ast.List(items):
+                return list(map(self._value, items))
+            case ast.Tuple(items):
+                return tuple(map(self._value, items))
+            case ast.Dict(keys, values):
+                return dict(zip(map(self._value, keys), map(self._value, values), strict=True))
+        raise TypeError(
+            "formulas take arithmetic, comparisons, &, |, ~ and calls. Use .isin([...]) for `in`, "
+            "and a function of your own for anything else"
+        )
+
+    def _compare(self, nodes: list[ast.expr], ops: list[ast.cmpop]) -> Any:
+        is_text = any(isinstance(n, ast.Constant) and isinstance(n.value, str) for n in nodes)
+        if len(ops) > 1 and any(
+            isinstance(getattr(n, "op", 0), ast.BitAnd | ast.BitOr) for n in nodes
+        ):
+            raise TypeError("bracket each comparison, as in (a > 1) & (b > 1)")
+        for name in filter(None, map(column_of, nodes if is_text else [])):
+            self._column(name).labels()  # "Yes" beside "yes" would silently compare unequal
+        values = [self._value(node, keep_text=is_text) for node in nodes]
+        steps = zip(ops, values, values[1:], strict=False)
+        return reduce(operator.and_, (_OPERATORS[type(op)](a, b) for op, a, b in steps))
+
+    def _call(self, node: ast.Call) -> Any:
+        function = self._value(node.func)
+        keywords = {str(argument.arg): self._value(argument.value) for argument in node.keywords}
+        if function is AsLabels and node.args and (name := column_of(node.args[0])):
+            return AsLabels(self._column(name), *map(self._value, node.args[1:]), **keywords)
+        arguments = list(map(self._value, node.args))
+        position, self._calls = self._calls, self._calls + 1
+        if isinstance(function, Transform):
+            if self.learning:
+                self.memory[position] = function.learn(self.counts, *arguments, **keywords)
+            return function.apply(self.memory[position], *arguments, **keywords)
+        if position in self.memory:
+            return self.memory[position]
+        value = function(*arguments, **keywords)
+        # A summary such as x.mean() keeps its value from the estimation data.
+        if self.learning and isinstance(value, numbers.Real):
+            if self.counts is not None:
+                value = self._on_repeated_rows(node)
+            self.memory[position] = value
+        return value
+
+    def _on_repeated_rows(self, node: ast.Call) -> Any:
+        assert self.counts is not None
+        columns = {name: self._column(name).series() for name in self.expression.variables}
+        frame = pd.DataFrame(columns)
+        repeated = Table(frame.loc[frame.index.repeat(self.counts.astype(np.intp))])
+        return Evaluation(self.expression, repeated, None, self.where, {}, True)._value(node)

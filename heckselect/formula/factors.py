@@ -1,0 +1,180 @@
+"""A factor: one expression of a formula, with what it learned from the estimation data."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.data.columns import Column, read_column, refuse_nonfinite, seen_levels
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError, count, listing
+from heckselect.formula.evaluate import Evaluation, Memory
+from heckselect.formula.expression import Expression
+from heckselect.formula.functions import AsLabels
+from heckselect.types import Booleans, Floats
+
+
+@dataclass(frozen=True)
+class Factor:
+    expression: Expression
+    memory: Memory
+    levels: tuple[Any, ...] | None  # None for numbers
+    width: int = 1  # the number of columns of a numeric factor
+
+    def evaluate(self, table: Table, rows: Booleans, where: str, *, strict: bool) -> Any:
+        """Values for all the table's rows: (width, rows) floats, or the codes of `levels`.
+
+        Among `rows`, a value that cannot be used is an error if `strict`, or else NaN or −1.
+        """
+        if self.levels is None and (column := _plain_numbers(self.expression, table)):
+            value: Any = column.values[None]
+            if strict and not column.all_finite:
+                refuse_nonfinite(column.name, column.values[rows], where)
+            return value
+        value = compute(Evaluation(self.expression, table, subset(rows), where, self.memory))
+        return self.code(value, rows, where, strict=strict)
+
+    def code(self, value: Any, rows: Booleans, where: str, *, strict: bool) -> Any:
+        """Turn the value of the expression on `rows` into what `evaluate` returns."""
+        value = value.data if isinstance(value, AsLabels) else value
+        if self.levels is None:
+            numbers = value.numbers(where)[None] if isinstance(value, Column) else value
+            if strict:
+                refuse_nonfinite(self.expression.code, numbers, where)
+            return spread(numbers, rows, np.nan)
+        labels = value.labels()
+        known = {level: code for code, level in enumerate(self.levels)}
+        recoding = [known.get(label, -1) for label in labels.categories.tolist()]
+        codes = np.array([*recoding, -1], dtype=np.int32)[labels.codes]
+        if strict and (unseen := codes < 0).any():
+            found = seen_levels(labels[unseen])
+            fault = f"has the unseen level {listing(found)}" if found else "has no value"
+            raise HeckselectError(
+                f"In {where}, `{self.expression.code}` {fault} on {count(unseen.sum())}. Its "
+                f"levels are {listing(self.levels)}. Recode those rows, or leave them out."
+            )
+        return spread(codes, rows, -1)
+
+
+@dataclass(frozen=True)
+class LearnedFactor:
+    factor: Factor
+    values: Any  # as `Factor.evaluate` gives them
+    contrast: Any = None
+
+
+def learn_factor(
+    expression: Expression, table: Table, rows: Booleans, counts: Floats | None, where: str
+) -> LearnedFactor:
+    """Find a factor's type, levels and transforms from the rows that its equation uses."""
+    column = _plain_numbers(expression, table)
+    if column and column.kind != "boolean":
+        factor = Factor(expression, {}, None)
+        return LearnedFactor(factor, factor.evaluate(table, rows, where, strict=True))
+    counts = None if counts is None else counts[rows]
+    evaluation = Evaluation(expression, table, subset(rows), where, {}, True, counts)
+    value = compute(evaluation)
+    _refuse_dependence_on_other_rows(evaluation, rows, value)
+    if isinstance(value, Column):
+        value = value.interpreted(where, may_be_codes=True)
+        if value.kind in ("text", "category", "boolean"):
+            value = AsLabels(value)
+    if not isinstance(value, AsLabels):
+        factor = Factor(
+            expression, evaluation.memory, None, 1 if isinstance(value, Column) else len(value)
+        )
+        return LearnedFactor(factor, factor.code(value, rows, where, strict=True))
+    labels = value.data.labels()
+    levels = seen_levels(labels)
+    if value.levels is not None:
+        levels = [level for level in pd.Index(value.levels).tolist() if level in levels]
+    factor = Factor(expression, evaluation.memory, tuple(levels))
+    codes = factor.code(
+        replace(value.data, kind="category", values=labels), rows, where, strict=True
+    )
+    return LearnedFactor(factor, codes, value.contrast)
+
+
+def compute(evaluation: Evaluation) -> Any:
+    """The expression's value: a Column, `AsLabels` of one, or a (width, rows) matrix."""
+    expression, table, rows = evaluation.expression, evaluation.table, evaluation.rows
+    if expression.column is not None:
+        return table[expression.column].take(rows)
+    value = evaluation.run()
+    data = value.data if isinstance(value, AsLabels) else value
+    if isinstance(data, Column):
+        return value
+    if not isinstance(data, pd.Series | pd.Categorical):
+        data = np.asarray(data)
+    n_rows = len(table) if rows is None else np.count_nonzero(rows)
+    if data.shape[:1] != (n_rows,) or data.ndim > (1 if isinstance(value, AsLabels) else 2):
+        raise HeckselectError(
+            f"In {evaluation.where}, `{expression.code}` must give one value for each of "
+            f"{count(n_rows)}, but its shape is {data.shape}."
+        )
+    if data.ndim == 2:
+        return np.ascontiguousarray(data.T, dtype=float)
+    column = read_column(expression.code, data)
+    if not isinstance(value, AsLabels):
+        return column
+    # Expressions compute on floats, but C(age // 10) should still have whole levels.
+    from_integers = all(table[name].kind != "float" for name in expression.variables)
+    if column.kind == "float" and from_integers and not (column.values % 1).any():
+        column = replace(column, kind="integer")
+    return replace(value, data=column)
+
+
+def complete_rows(expressions: list[Expression], table: Table) -> Booleans:
+    """The rows on which no required variable is missing."""
+    rows = np.ones(len(table), dtype=bool)
+    for name in {name for expression in expressions for name in expression.required}:
+        if (missing := table[name].missing) is not None:
+            rows &= ~missing
+    return rows
+
+
+def subset(rows: Booleans) -> Booleans | None:
+    return None if rows.all() else rows
+
+
+def spread(values: Any, rows: Booleans, gap: float) -> Any:
+    """Put values for `rows`, along the last axis, at their positions among all rows."""
+    if values.shape[-1] == len(rows):
+        return values
+    full = np.full((*values.shape[:-1], len(rows)), gap, dtype=values.dtype)
+    full[..., rows.nonzero()[0]] = values
+    return full
+
+
+def _plain_numbers(expression: Expression, table: Table) -> Column | None:
+    if expression.column is None or not table[expression.column].is_numeric:
+        return None
+    return table[expression.column]
+
+
+def _refuse_dependence_on_other_rows(evaluation: Evaluation, rows: Booleans, value: Any) -> None:
+    """Ranks, lags and quantile bins would silently mean something else on other rows."""
+    if evaluation.expression.is_rowwise:
+        return
+    positions = rows.nonzero()[0]
+    probe = np.arange(len(positions))[len(positions) // 3 :: 2][:50]
+    few = np.zeros_like(rows)
+    few[positions[probe]] = True
+    whole = _plain(value, probe)
+    try:
+        again = _plain(compute(replace(evaluation, rows=few, learning=False)), slice(None))
+        pd.testing.assert_frame_equal(whole, again, check_dtype=False, rtol=1e-9, atol=0)
+    except (AssertionError, HeckselectError) as error:
+        raise HeckselectError(
+            f"In {evaluation.where}, the value of `{evaluation.expression.code}` on a row depends "
+            "on the other rows, so it would change as rows are dropped or predicted. Compute it "
+            "as a column of the data first."
+        ) from error
+
+
+def _plain(value: Any, rows: Any) -> pd.DataFrame:
+    value = value.data if isinstance(value, AsLabels) else value
+    return pd.DataFrame(
+        np.asarray(value.values[rows]) if isinstance(value, Column) else value.T[rows]
+    )

@@ -1,0 +1,103 @@
+"""Split `y ~ x | s ~ z` into its four sides, and each right side into terms."""
+
+import re
+from dataclasses import dataclass
+
+import patsy
+from patsy.parse_formula import parse_formula
+
+from heckselect.errors import HeckselectError
+
+FORM = "Write `outcome ~ x1 + x2 | selected ~ z1 + z2`."
+_TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\?\s+|[^\s]""", re.DOTALL)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+
+Term = tuple[str, ...]  # the code of each factor; the intercept has none
+
+
+@dataclass(frozen=True)
+class Sides:
+    outcome: str
+    outcome_terms: tuple[Term, ...]
+    selection: str  # empty where the rows with an outcome are the selected ones
+    selection_terms: tuple[Term, ...]
+
+
+def split_formula(formula: str) -> Sides:
+    """Split on the `~` and `|` that stand outside all brackets and quotes."""
+    if not isinstance(formula, str):
+        raise HeckselectError(f"The formula must be text, not {type(formula).__name__}. {FORM}")
+    sides, separators = _scan(formula)
+    if separators == "~":
+        raise HeckselectError(f"The formula has no selection part. {FORM}")
+    if separators == "~|":
+        raise HeckselectError(
+            f"The selection part has no `~`. {FORM} To select the rows that have an outcome, "
+            f"write `| ~ {sides[2]}`."
+        )
+    if separators != "~|~":
+        raise HeckselectError(
+            f"The formula needs one `|` with one `~` on each side. {FORM} Put a logical `|` or "
+            "`~` inside I(...)."
+        )
+    outcome, outcome_terms, selection, selection_terms = sides
+    if not outcome:
+        raise HeckselectError(f"The formula has no outcome before its first `~`. {FORM}")
+    return Sides(
+        outcome, _terms(outcome_terms, "outcome"), selection, _terms(selection_terms, "selection")
+    )
+
+
+def _scan(formula: str) -> tuple[list[str], str]:
+    sides, separators, expected = [""], "", []
+    for token in _TOKEN.findall(formula):
+        if token in ("~", "|") and not expected:
+            separators += token
+            sides.append("")
+            continue
+        if token in _CLOSERS:
+            expected.append(_CLOSERS[token])
+        elif token in _CLOSERS.values() and (not expected or expected.pop() != token):
+            raise HeckselectError(f"The formula has a `{token}` that closes nothing.")
+        elif token in ("'", '"', "`"):
+            raise HeckselectError(f"The formula has a quote ({token}) that is never closed.")
+        elif token == "#":
+            raise HeckselectError(
+                "The formula contains `#`. For Stata's `a#b` write `a:b`, and for `a##b` write "
+                "`a*b`. Comments are not allowed."
+            )
+        sides[-1] += _respell(token)
+    if expected:
+        raise HeckselectError(f"The formula lacks a closing `{expected[-1]}`.")
+    return [side.strip() for side in sides], separators
+
+
+def _respell(token: str) -> str:
+    if token == "^":  # respelled before parsing, since Python's ^ binds less tightly than +
+        return "**"
+    if token.startswith("`"):
+        return f"Q({token[1:-1]!r})"
+    return " " if token[-1].isspace() else token
+
+
+def _terms(code: str, equation: str) -> tuple[Term, ...]:
+    if not code:
+        raise HeckselectError(f"The {equation} equation has nothing after its `~`. {FORM}")
+    try:
+        tree = parse_formula(code)
+        terms = patsy.ModelDesc.from_formula(tree).rhs_termlist
+    except Exception as error:  # patsy lets the tokenizer's own errors through
+        raise HeckselectError(
+            f"The {equation} equation `{code}` cannot be read: {getattr(error, 'message', error)}. "
+            "Arithmetic goes inside I(...), and a column name with spaces inside Q('...')."
+        ) from error
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        pending.extend(node.args)
+        if node.type == "**" and node.args[0].type == "PYTHON_EXPR":
+            power = f"{node.args[0].token.extra}**{node.args[1].token.extra}"
+            raise HeckselectError(
+                f"In the {equation} equation, a bare power is not arithmetic. Write `I({power})`."
+            )
+    return tuple(tuple(factor.code for factor in term.factors) for term in terms)

@@ -1,0 +1,104 @@
+"""Transforms that learn from the estimation data, and repeat themselves on new data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import patsy
+
+from heckselect.errors import count, warn
+from heckselect.types import Floats
+
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """`learn(counts, *args)` gives a state of plain numbers, which `apply(state, *args)` uses.
+
+    `counts` are the rows' frequency weights, or None.
+    """
+
+    learn: Callable[..., State]
+    apply: Callable[..., Floats]
+
+
+@dataclass(frozen=True)
+class PatsyTransform:
+    """Runs a stateful transform written for patsy, keeping its attributes as the state."""
+
+    kind: type
+
+    def learn(self, counts: Floats | None, *args: Any, **keywords: Any) -> State:
+        if counts is not None:
+            repeats = counts.astype(np.intp)
+            is_data = [np.shape(arg)[:1] == counts.shape for arg in args]
+            args = tuple(
+                np.repeat(np.asarray(arg), repeats, axis=0) if data else arg
+                for arg, data in zip(args, is_data, strict=True)
+            )
+        transform = self.kind()
+        transform.memorize_chunk(*args, **keywords)
+        transform.memorize_finish()
+        return vars(transform)
+
+    def apply(self, state: State, *args: Any, **keywords: Any) -> Floats:
+        transform = self.kind()
+        vars(transform).update(state)
+        return np.asarray(transform.transform(*args, **keywords))
+
+
+def from_patsy(function: Any) -> Transform:
+    adapter = PatsyTransform(function.__patsy_stateful_transform__)
+    return Transform(adapter.learn, adapter.apply)
+
+
+def _learn_center(counts: Floats | None, x: Any) -> State:
+    return {"mean": np.average(np.asarray(x, dtype=float), axis=0, weights=counts), "scale": 1.0}
+
+
+def _learn_standardize(
+    counts: Floats | None, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0
+) -> State:
+    mean = _learn_center(counts, x)["mean"]
+    n = len(x) if counts is None else counts.sum()
+    variance = _learn_center(counts, (np.asarray(x, dtype=float) - mean) ** 2)["mean"]
+    scale = np.sqrt(variance * n / (n - ddof))
+    return {"mean": mean if center else 0.0, "scale": scale if rescale else 1.0}
+
+
+def _shift_and_scale(state: State, x: Any, *_: Any, **__: Any) -> Floats:
+    return (np.asarray(x, dtype=float) - state["mean"]) / state["scale"]
+
+
+def _b_spline(
+    state: State,
+    x: Any,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = None,
+    include_intercept: bool = False,
+    *_: Any,
+    **__: Any,
+) -> Floats:
+    """patsy's basis, in one pass, and continued beyond the outer knots as R continues it."""
+    from scipy.interpolate import BSpline  # slow to import
+
+    x, knots, degree = np.asarray(x, dtype=float).ravel(), state["_all_knots"], state["_degree"]
+    if outside := np.count_nonzero((x < knots[0]) | (x > knots[-1])):
+        warn(
+            f"A spline is extrapolated on {count(outside)} outside its range, {knots[0]:g} to "
+            f"{knots[-1]:g}. Set `lower_bound` and `upper_bound` in bs() to widen it."
+        )
+    columns = np.eye(len(knots) - degree - 1)[:, 0 if include_intercept else 1 :]
+    return BSpline(knots, columns, degree)(x)
+
+
+TRANSFORMS = {
+    "center": Transform(_learn_center, _shift_and_scale),
+    "standardize": Transform(_learn_standardize, _shift_and_scale),
+    "scale": Transform(_learn_standardize, _shift_and_scale),
+    "bs": Transform(from_patsy(patsy.bs).learn, _b_spline),
+    **{name: from_patsy(getattr(patsy, name)) for name in ("cc", "cr", "te")},
+}

@@ -1,0 +1,218 @@
+"""The models with linear indices."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+from heckselect.blocks import Block, numerics
+from heckselect.data.arrays import dataset_from_arrays
+from heckselect.data.clusters import cluster_codes
+from heckselect.data.dataset import Dataset
+from heckselect.data.rows import RowOptions
+from heckselect.errors import (
+    BoundaryWarning,
+    ConvergenceWarning,
+    HeckselectError,
+    check_choice,
+    check_keywords,
+    warn,
+)
+from heckselect.estimation.covariance import Clusters, theta_covariance
+from heckselect.estimation.methods import estimate
+from heckselect.estimation.options import covariance_type, fit_options
+from heckselect.estimation.report import report
+from heckselect.formula.build import caller_scope, dataset_from_formula
+from heckselect.numerics.newton import MAX_ITERATIONS
+from heckselect.outcomes.base import Outcome
+from heckselect.outcomes.continuous import Continuous
+from heckselect.results.inference import Parameters
+from heckselect.results.info import FitInfo, ModelInfo
+from heckselect.results.linear import HeckmanResults
+from heckselect.sample import build_sample
+from heckselect.types import Integers
+
+_MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
+_FIT_KEYWORDS = (
+    *("method", "cov_type", "cov_kwds", "maxiter", "start_params", "fix_rho", "common_rho"),
+    "check",
+)
+
+
+class SelectionModel:
+    """A selection model with linear indices, from arrays or from a formula.
+
+    Parameters
+    ----------
+    endog, exog
+        The outcome and its regressors, for all rows. Values on unselected rows are ignored.
+        No constant is added.
+    selection
+        A 0/1 indicator, a domain label per row, one indicator column per domain, or None to
+        select the rows that have an outcome.
+    exog_select
+        The regressors of the selection equation.
+    weights, freq_weights
+        Sampling weights, and counts of repeated rows: one value per row or, with a formula,
+        a column's name.
+    missing
+        "drop" leaves incomplete rows out and counts them. "raise" refuses them.
+    likelihood
+        "censored" uses the unselected rows. "truncated" conditions on selection.
+    """
+
+    outcome_type: ClassVar[type[Outcome]]
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        selection: Any,
+        exog_select: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+        likelihood: str = "censored",
+        **unknown: Any,
+    ) -> None:
+        self._check_keywords(likelihood, unknown)
+        options = RowOptions(weights, freq_weights, missing)
+        self._load(
+            dataset_from_arrays(endog, exog, selection, exog_select, options), None, likelihood
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+        likelihood: str = "censored",
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from `"y ~ x1 + x2 | selected ~ x2 + z"` and a data frame.
+
+        The left of the selection equation is a 0/1 indicator, a column of domain labels,
+        `s1 + s2` for one indicator per domain, or nothing for the rows that have an outcome.
+        The keywords are those of the class.
+        """
+        cls._check_keywords(likelihood, unknown)
+        options = RowOptions(weights, freq_weights, missing)
+        thresholds = cls.outcome_type.has_thresholds
+        dataset = dataset_from_formula(
+            formula, data, caller_scope(), options, thresholds=thresholds
+        )
+        model = cls.__new__(cls)
+        model._load(dataset, formula, likelihood)
+        return model
+
+    @classmethod
+    def _check_keywords(cls, likelihood: str, unknown: Mapping[str, Any]) -> None:
+        check_keywords(cls.__name__, unknown, _MODEL_KEYWORDS)
+        check_choice("likelihood", likelihood, ("censored", "truncated"))
+        if likelihood == "truncated" and not cls.outcome_type.is_linear:
+            raise HeckselectError('likelihood="truncated" needs a continuous outcome.')
+
+    def _load(self, dataset: Dataset, formula: str | None, likelihood: str) -> None:
+        self.dataset, self.formula, self.likelihood = dataset, formula, likelihood
+        self.sample = build_sample(dataset, self.outcome_type, truncated=likelihood == "truncated")
+
+    @property
+    def endog_names(self) -> str:
+        return self.dataset.outcome_name
+
+    @property
+    def exog_names(self) -> list[str]:
+        """One name per parameter."""
+        return list(self.sample.layout.names)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        counts = self.sample.totals.counts
+        return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, self.likelihood)
+
+    @numerics
+    def fit(
+        self,
+        method: str = "mle",
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        *,
+        maxiter: int = MAX_ITERATIONS,
+        start_params: Any = None,
+        fix_rho: Any = None,
+        common_rho: bool = False,
+        check: bool = True,
+        **unknown: Any,
+    ) -> HeckmanResults:
+        """Estimate the model.
+
+        Parameters
+        ----------
+        method
+            "mle" maximises the likelihood, from the two-step estimate. "twostep" is Heckman's
+            estimator for a continuous outcome, and "sequential" for any other. "sequential"
+            fits the probits, then the rest by maximum likelihood.
+        cov_type
+            "nonrobust", "opg", "HC0" (or "robust") or "cluster". The default is "nonrobust",
+            but "HC0" with several domains or sampling weights.
+        cov_kwds
+            For "cluster", `{"groups": ...}`: a column's name, or one label per row.
+        maxiter
+            The most Newton steps in each stage.
+        start_params
+            Where "mle" starts, laid out as `params`.
+        fix_rho
+            Holds ρ at a value: one for all domains, or a dict by domain.
+        common_rho
+            Estimates one ρ for all domains.
+        check
+            With the truncated likelihood, False returns a fit that fails its specification
+            check, with the verdict on its summary, where True raises `SpecificationError`.
+        """
+        check_keywords("fit", unknown, _FIT_KEYWORDS)
+        sample, cov_kwds = self.sample, {} if cov_kwds is None else cov_kwds
+        options = fit_options(sample, method, maxiter, start_params, fix_rho, common_rho, check)
+        cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
+        clusters = self._clusters(cov_kwds.get("groups"))
+
+        found = estimate(sample, options)
+        reported = report(sample, found, theta_covariance(sample, found, cov_type, clusters))
+        for alert in reported.alerts:
+            warn(alert, BoundaryWarning if found.converged else ConvergenceWarning)
+        fit = FitInfo(
+            options.method,
+            cov_type,
+            found.converged,
+            found.iterations,
+            n_free=sample.layout.size if found.free is None else found.free.shape[1],
+            n_clusters=None if clusters is None else clusters.size,
+            alerts=reported.alerts,
+            notes=found.notes,
+        )
+        parameters = Parameters(
+            sample.layout, reported.values, reported.covariance, reported.status
+        )
+        return HeckmanResults(self, fit, parameters, options, found)
+
+    def _clusters(self, groups: Any) -> Clusters | None:
+        if groups is None:
+            return None
+        codes, size = cluster_codes(groups, self.dataset)
+        return Clusters(partial(_by_position, codes), size)
+
+
+def _by_position(codes: Integers, block: Block) -> Integers:
+    return codes[block.positions]
+
+
+class Heckman(SelectionModel):
+    """A continuous outcome, y = x'β + σu, seen where z'γ_k + η_k > 0, with corr(u, η_k) = ρ_k."""
+
+    outcome_type = Continuous
+
+
+heckman = Heckman.from_formula

@@ -1,0 +1,233 @@
+"""What every fitted model offers, whatever its indices are."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.blocks import numerics
+from heckselect.data.dataset import Dataset
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError, check_keywords
+from heckselect.results.inference import Parameters
+from heckselect.results.info import Findings, FitInfo, ModelInfo
+from heckselect.results.prediction import Indices, Target, predict
+from heckselect.results.render import Summary
+from heckselect.results.summary import summarize
+from heckselect.types import Floats
+
+
+class SelectionResults(ABC):
+    """A fitted selection model, with the vocabulary of statsmodels.
+
+    Intervals and tests for ρ are made on atanh ρ, and intervals for σ on log σ.
+    """
+
+    use_t = False
+
+    def __init__(self, model: Any, fit: FitInfo, parameters: Parameters, indices: Indices) -> None:
+        self.model = model
+        self._fit, self._parameters, self._indices = fit, parameters, indices
+
+    @property
+    def _info(self) -> ModelInfo:
+        return self.model.info
+
+    @property
+    def _dataset(self) -> Dataset:
+        return self.model.dataset
+
+    @property
+    @abstractmethod
+    def _findings(self) -> Findings: ...
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._info.endog_names} by {self.method}; see .summary()>"
+
+    @property
+    def method(self) -> str:
+        """The estimator that was used."""
+        return self._fit.method
+
+    @property
+    def cov_type(self) -> str:
+        """The covariance that was used."""
+        return self._fit.cov_type
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimiser reached a maximum."""
+        return self._fit.converged
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """The parameters with no ordinary standard error: fixed, boundary or undetermined."""
+        return {
+            self._parameters.names[i]: why for i, why in sorted(self._parameters.status.items())
+        }
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The domains' names."""
+        return self._parameters.layout.domains
+
+    @property
+    def nobs(self) -> int:
+        """Rows used, selected or not, counted with their frequency weights."""
+        return self._info.nobs
+
+    @property
+    def nobs_selected(self) -> int:
+        """Rows in at least one domain."""
+        return self._info.nobs_selected
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """Rows left out, by their first cause."""
+        return dict(self._info.dropped)
+
+    @property
+    def df_resid(self) -> int:
+        """Rows used, less the parameters estimated."""
+        return self.nobs - self._fit.n_free
+
+    @property
+    def llf(self) -> float:
+        """The objective at the estimate. Only `method="mle"` maximises it."""
+        return self._findings.llf
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, after "mle". A composite likelihood counts tr(H⁻¹J) parameters."""
+        return self._findings.aic
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the same count of parameters as `aic`."""
+        return self._findings.bic
+
+    @property
+    def params(self) -> pd.Series:
+        """All estimates, on the natural scale."""
+        return self._labelled(self._parameters.values)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors."""
+        return self._labelled(self._parameters.errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """z statistics."""
+        return self._labelled(self._parameters.z)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided p-values."""
+        return self._labelled(self._parameters.p)
+
+    @property
+    def ancillary(self) -> pd.DataFrame:
+        """σ or the thresholds, each ρ_k, and each λ_k = ρ_k σ, with errors and 95% intervals."""
+        return self._parameters.table(0.05).iloc[self._parameters.layout.shared.start :]
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of `params`."""
+        size, names = len(self._names), self._names
+        return pd.DataFrame(
+            self._parameters.covariance[:size, :size].copy(), names.copy(), names.copy()
+        )
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Lower and upper bounds, in columns 0 and 1."""
+        return pd.DataFrame(
+            self._parameters.intervals(alpha)[: len(self._names)], self._names.copy()
+        )
+
+    def t_test(self, r_matrix: Any) -> Any:
+        """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
+        from heckselect.results.contrasts import ZTests
+
+        return ZTests(self._parameters, r_matrix)
+
+    def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
+        """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
+        from heckselect.results.contrasts import wald_test
+
+        df_denom = self._fit.n_clusters - 1 if self._fit.n_clusters else self.df_resid
+        test = wald_test(self._parameters, r_matrix, df_denom if use_f else None)
+        if not scalar:
+            test.statistic = np.array([[test.statistic]])
+        return test
+
+    def f_test(self, r_matrix: Any) -> Any:
+        """`wald_test` as an F test."""
+        return self.wald_test(r_matrix, use_f=True)
+
+    def summary(self, alpha: float = 0.05, **unknown: Any) -> Summary:
+        """The fit as a table. Print it, show it in a notebook, or call its `as_latex()`."""
+        check_keywords("summary", unknown, ("alpha",))
+        return summarize(self._info, self._fit, self._parameters, self._findings, alpha)
+
+    @numerics
+    def predict(
+        self, data: Any = None, which: str = "population", domain: Any = None, **unknown: Any
+    ) -> pd.Series | pd.DataFrame:
+        """Predict for each row of `data`. A row with a missing value gets NaN.
+
+        Parameters
+        ----------
+        data
+            New data, or None for all rows of the estimation data. A model built from arrays
+            takes the matrix that `which` needs, or the pair `(exog, exog_select)`.
+        which
+            "population" is E[y | x], or the class probabilities, with selection removed.
+            "conditional" and "unselected" are the same inside and outside `domain`. "expected"
+            is P(selected) times "conditional". "selection" is Φ(g), "mills" is φ(g)/Φ(g), and
+            "linear" is the index f.
+        domain
+            A domain's name. Without one, a model with several gives a column for each.
+        """
+        check_keywords("predict", unknown, ("data", "which", "domain"))
+        target = Target.of(self._parameters.layout, which, domain)
+        params = self._parameters.values[: target.layout.size]
+        return predict(
+            target, self._indices, params, self._data(data, target), strict=data is not None
+        )
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        """The population prediction for every row of the estimation data."""
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.Series | pd.DataFrame:
+        """The outcome, or its class indicators, less `fittedvalues`. NaN unless selected."""
+        dataset, outcome = self._dataset, self._parameters.layout.outcome
+        y = np.full(len(dataset.rows.selected), np.nan)
+        y[dataset.rows.selected] = outcome.encode(dataset.response, dataset.outcome_name)[1]
+        if outcome.prediction_labels:
+            y = (y[:, None] == np.arange(len(outcome.levels))) + 0 * y[:, None]
+        resid = y - self.fittedvalues
+        return resid.rename("resid") if isinstance(resid, pd.Series) else resid
+
+    def _data(self, data: Any, target: Target) -> Any:
+        """`data` in the form that both designs read."""
+        if data is None:
+            return self._dataset.source
+        if self._info.formula is not None:
+            return Table(data)
+        needs_both = target.uses_outcome and target.uses_selection
+        if needs_both and isinstance(data, np.ndarray | list):
+            raise HeckselectError(f'which="{target.which}" needs the pair (exog, exog_select).')
+        return data
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        return pd.Index(self._parameters.layout.names)
+
+    def _labelled(self, values: Floats) -> pd.Series:
+        # A new Series each time: some table libraries change it in place.
+        return pd.Series(values[: len(self._names)].copy(), self._names.view(), copy=False)

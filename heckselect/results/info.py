@@ -1,0 +1,84 @@
+"""What a result knows about its model and its fit. None of it holds a row of data."""
+
+from dataclasses import dataclass
+
+from heckselect.data.dataset import Dataset
+from heckselect.layout import Layout
+from heckselect.types import Floats
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    layout: Layout
+    formula: str | None
+    endog_names: str
+    selection_name: str
+    nobs: int
+    nobs_selected: int
+    domain_sizes: tuple[int, ...]
+    dropped: dict[str, int]
+    weighting: tuple[str, ...]  # "sampling", "frequency"
+    likelihood: str
+    intercept: str | None  # the outcome equation's constant column
+    excluded: tuple[str, ...]  # variables in the selection equation only
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, layout: Layout, counts: Floats, formula: str | None, likelihood: str
+    ) -> "ModelInfo":
+        """`counts` are the rows used, the rows selected, and the rows of each domain."""
+        rows, (nobs, nobs_selected, *sizes) = dataset.rows, map(int, counts)
+        weights = {"sampling": rows.weights, "frequency": rows.freq_weights}
+        return cls(
+            layout,
+            formula,
+            dataset.outcome_name,
+            dataset.selection_name,
+            nobs,
+            nobs_selected,
+            tuple(sizes),
+            rows.dropped,
+            tuple(kind for kind, values in weights.items() if values is not None),
+            likelihood,
+            *dataset.roles(),
+        )
+
+    @property
+    def exog_names(self) -> list[str]:
+        return list(self.layout.names)
+
+    @property
+    def is_composite(self) -> bool:
+        return "sampling" in self.weighting or len(self.layout.domains) > 1
+
+
+@dataclass(frozen=True)
+class FitInfo:
+    method: str
+    cov_type: str
+    converged: bool
+    iterations: int
+    n_free: int  # parameters that were estimated
+    n_clusters: int | None = None
+    alerts: tuple[str, ...] = ()  # what is wrong with the fit
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ChiSquared:
+    """A test, as a summary reports it."""
+
+    name: str
+    statistic: float
+    df: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a summary reports that takes further passes over the data."""
+
+    llf: float
+    aic: float
+    bic: float
+    tests: tuple[ChiSquared, ...] = ()
+    notes: tuple[str, ...] = ()

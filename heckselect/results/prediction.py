@@ -1,0 +1,159 @@
+"""Predictions of every kind, from the two indices."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from heckselect.data.dataset import Design
+from heckselect.data.membership import label_name
+from heckselect.errors import HeckselectError, check_choice, listing
+from heckselect.layout import Layout
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.outcomes.base import Outcome
+from heckselect.types import Floats
+
+OF_OUTCOME_ONLY = ("population", "linear")
+OF_SELECTION_ONLY = ("selection", "mills")
+KINDS = ("population", "conditional", "unselected", "expected", *OF_SELECTION_ONLY, "linear")
+
+
+class IndexValues(NamedTuple):
+    values: Floats  # (indices, rows), NaN where a row cannot be evaluated
+    labels: pd.Index
+
+
+class Indices(Protocol):
+    """The fitted functions f and g. `strict` is as in `Design.bind`."""
+
+    def outcome(self, data: Any, *, strict: bool) -> IndexValues:
+        """One row of f per outcome index."""
+
+    def selection(self, data: Any, domains: list[int], *, strict: bool) -> IndexValues:
+        """One row of g for each of `domains`."""
+
+
+@dataclass(frozen=True)
+class LinearIndices:
+    outcome_design: Design
+    selection_design: Design
+    beta: Floats
+    gamma: Floats
+
+    def outcome(self, data: Any, *, strict: bool) -> IndexValues:
+        regressors = self.outcome_design.bind(data, strict=strict)
+        return IndexValues(regressors.times(self.beta), regressors.index)
+
+    def selection(self, data: Any, domains: list[int], *, strict: bool) -> IndexValues:
+        regressors = self.selection_design.bind(data, strict=strict)
+        return IndexValues(regressors.times(self.gamma[domains]), regressors.index)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted: a kind, for some domains."""
+
+    layout: Layout
+    which: str
+    domains: list[int]  # [0] where the kind does not depend on a domain
+
+    @classmethod
+    def of(cls, layout: Layout, which: str, domain: Any) -> "Target":
+        check_choice("prediction", which, KINDS)
+        if which in OF_OUTCOME_ONLY:
+            if domain is not None:
+                raise HeckselectError(
+                    f'which="{which}" is the same for every domain, so it takes no `domain`. '
+                    'For a domain\'s own rows use which="conditional".'
+                )
+            return cls(layout, which, [0])
+        if domain is None:
+            return cls(layout, which, list(range(len(layout.domains))))
+        if label_name(domain) not in layout.domains:
+            raise HeckselectError(
+                f"Unknown domain {domain!r}. The domains are {listing(layout.domains)}."
+            )
+        return cls(layout, which, [layout.domains.index(label_name(domain))])
+
+    @property
+    def uses_outcome(self) -> bool:
+        return self.which not in OF_SELECTION_ONLY
+
+    @property
+    def uses_selection(self) -> bool:
+        return self.which not in OF_OUTCOME_ONLY
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """One label for each of a domain's predictions. Empty where there is just one."""
+        outcome = self.layout.outcome
+        if self.which == "linear":
+            return outcome.levels[1:] if any(outcome.index_labels) else ()
+        return outcome.prediction_labels if self.uses_outcome else ()
+
+    @property
+    def columns(self) -> pd.Index | None:
+        """The labels of all predictions for a row, or None for a lone one."""
+        domains = [self.layout.domains[k] for k in self.domains]
+        if len(domains) > 1 and self.labels:
+            return pd.MultiIndex.from_product((domains, self.labels), names=("domain", None))
+        if len(domains) > 1:
+            return pd.Index(domains, name="domain")
+        return pd.Index(self.labels) if self.labels else None
+
+    def evaluate(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
+        """One domain's predictions, (labels, rows)."""
+        return _predict(self.layout.outcome, self.which, f, g, shared, rho)
+
+
+def predict(
+    target: Target, indices: Indices, params: Floats, data: Any, *, strict: bool
+) -> pd.Series | pd.DataFrame:
+    _, _, shared, rho = target.layout.split(params)
+    f, g, index = both_indices(target, indices, data, strict=strict)
+    valid = np.isfinite(f).all(axis=0) & np.isfinite(g[0])
+    rows = slice(None) if valid.all() else valid.nonzero()[0]
+    values = np.full((len(g), max(len(target.labels), 1), len(index)), np.nan)
+    for k, of_domain, out in zip(target.domains, g, values, strict=True) if valid.any() else ():
+        out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], shared, rho[k])
+    if (columns := target.columns) is None:
+        return pd.Series(values[0, 0], index=index, name=target.which, copy=False)
+    return pd.DataFrame(values.reshape(len(columns), -1).T, index, columns, copy=False)
+
+
+def both_indices(
+    target: Target, indices: Indices, data: Any, *, strict: bool
+) -> tuple[Floats, Floats, pd.Index]:
+    """f, g and the rows' labels. An index that the target does not use is zero."""
+    if target.uses_selection:
+        g, index = indices.selection(data, target.domains, strict=strict)
+    if target.uses_outcome:
+        f, index = indices.outcome(data, strict=strict)
+    else:
+        f = np.zeros((target.layout.n_indices, len(index)))
+    if not target.uses_selection:
+        g = np.zeros((1, len(index)))
+    if f.shape[1] != g.shape[1]:
+        raise HeckselectError("The new `exog` and `exog_select` differ in their number of rows.")
+    return f, g, index
+
+
+def _predict(
+    outcome: Outcome, which: str, f: Floats, g: Floats, shared: Floats, rho: Floats
+) -> Floats:
+    match which:
+        case "population":
+            return outcome.population(f, shared)
+        case "conditional":
+            return outcome.conditional(f, g, shared, rho)
+        case "unselected":
+            return outcome.conditional(f, -g, shared, -rho)
+        case "expected":
+            return ndtr(g) * outcome.conditional(f, g, shared, rho)
+        case "selection":
+            return ndtr(g)[None]
+        case "mills":
+            return log_cdf_and_mills(g)[1][None]
+    return f

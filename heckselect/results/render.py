@@ -1,0 +1,184 @@
+"""A summary's content, laid out as text, HTML or LaTeX."""
+
+import html
+import itertools
+import textwrap
+from dataclasses import dataclass
+
+Row = tuple[str, ...]
+
+_NAME_WIDTH = 30  # a longer name gets a line of its own
+_ROWS_PER_PAGE = 36
+_STYLE = """<style>
+.heckselect{font-family:system-ui,sans-serif;font-size:13px;width:fit-content;max-width:100%}
+.heckselect table{border-collapse:collapse;width:100%;margin:6px 0;table-layout:auto}
+.heckselect table tr{background:none!important}
+.heckselect table td,.heckselect table th{padding:2px 9px;border:0;text-align:right;\
+white-space:nowrap;font-variant-numeric:tabular-nums;font-size:13px}
+.heckselect table .name{text-align:left;font-weight:normal;white-space:normal;max-width:28em;\
+overflow-wrap:break-word}
+.heckselect table .label{text-align:left;font-weight:normal;opacity:.7}
+.heckselect table .section th{text-align:left;white-space:normal;padding-top:9px;\
+border-bottom:1px solid #8888}
+.heckselect thead th{border-bottom:2px solid #888}
+.heckselect p{margin:5px 9px;width:0;min-width:calc(100% - 30px)}
+.heckselect .title{font-size:15px;font-weight:bold}
+.heckselect .alert{border-left:4px solid #d33;background:#dd333318;padding:4px}
+.heckselect .scroll{max-height:44em;overflow-y:auto}
+.heckselect .scroll thead th{position:sticky;top:0;background:Canvas;color:CanvasText}
+</style>"""
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "'", "\n": " "}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: tuple[Row, ...]  # a name, then one cell per column
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Prints as text, shows as HTML in a notebook, and converts with the `as_` methods."""
+
+    title: str
+    alerts: tuple[str, ...]
+    left: tuple[tuple[str, str], ...]
+    right: tuple[tuple[str, str], ...]
+    columns: Row
+    sections: tuple[Section, ...]
+    tests: tuple[tuple[str, str], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    @property
+    def _rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section.rows]
+
+    @property
+    def _header(self) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+        return list(itertools.zip_longest(self.left, self.right, fillvalue=("", "")))
+
+    def as_text(self) -> str:
+        """Plain text, about 80 characters wide."""
+        names, *cells = zip(("", *self.columns), *self._rows, strict=True)
+        widths = [max(map(len, column)) + 2 for column in cells]
+        longest = max(len(name) for name in names if len(name) <= _NAME_WIDTH)
+        name_width = max(longest + 2, 78 - sum(widths))
+        width = name_width + sum(widths)
+
+        def line(name: str, *values: str) -> str:
+            start = f"  {name}" + "\n" * (len(name) + 2 > name_width)
+            padding = " " * (name_width - len(start.rpartition("\n")[2]))
+            return (start + padding + "".join(map(str.rjust, values, widths))).rstrip()
+
+        def paragraphs(prefix: str, texts: tuple[str, ...]) -> list[str]:
+            indents = {"initial_indent": prefix, "subsequent_indent": " " * len(prefix)}
+            return [textwrap.TextWrapper(width, **indents).fill(text) for text in texts]  # type: ignore[arg-type]
+
+        lines = [self.title, *paragraphs("WARNING: ", self.alerts), "=" * width]
+        right_width = max((len(a) + len(b) + 2 for a, b in self.right), default=0)
+        for (label, value), (right_label, right_value) in self._header:
+            first, *rest = textwrap.wrap(value, width - right_width - 16) or [""]
+            right = right_label + right_value.rjust(right_width - len(right_label))
+            lines.append((f"{label:<13}{first}".ljust(width - right_width) + right).rstrip())
+            lines += [" " * 13 + part for part in rest]
+        lines += ["=" * width] * bool(self._header) + [line("", *self.columns)]
+        for section in self.sections:
+            lines += ["-" * width, *[section.title] * bool(section.title)]
+            lines += [line(*row) for row in section.rows]
+        lines.append("=" * width)
+        lines += [f"{name}  " + result.rjust(width - len(name) - 2) for name, result in self.tests]
+        return "\n".join(lines + paragraphs("Note: ", self.notes))
+
+    def as_html(self) -> str:
+        """A self-contained fragment of HTML."""
+
+        def tag(name: str, text: str, style: str = "") -> str:
+            return f"<{name}{f' class={style!r}' * bool(style)}>{html.escape(text)}</{name}>"
+
+        def table_row(*cells: str) -> str:
+            return f"<tr>{''.join(cells)}</tr>"
+
+        header = [
+            table_row(
+                tag("th", a, "label"), tag("td", b, "name"), tag("th", c, "label"), tag("td", d)
+            )
+            for (a, b), (c, d) in self._header
+        ]
+        body = []
+        for section in self.sections:
+            title = f"<th colspan={len(self.columns) + 1}>{html.escape(section.title)}</th>"
+            body += [f"<tr class='section'>{title}</tr>"] * bool(section.title)
+            body += [
+                table_row(tag("th", name, "name"), *(tag("td", cell) for cell in cells))
+                for name, *cells in section.rows
+            ]
+        columns = table_row(*(tag("th", name) for name in ("", *self.columns)))
+        tests = [
+            table_row(tag("th", name, "name"), tag("td", result)) for name, result in self.tests
+        ]
+        parts = [
+            # The last two classes keep MathJax from reading a label's dollar signs as maths.
+            f"<div class='heckselect tex2jax_ignore mathjax_ignore'>{_STYLE}",
+            tag("p", self.title, "title"),
+            *(tag("p", f"Warning: {alert}", "alert") for alert in self.alerts),
+            *("<table>", *header, "</table>"),
+            "<div class='scroll'>" if len(body) > 80 else "<div>",
+            *(f"<table><thead>{columns}</thead><tbody>", *body, "</tbody></table></div>"),
+            *("<table>", *tests, "</table>"),
+            *(tag("p", f"Note: {note}") for note in self.notes),
+            "</div>",
+        ]
+        return "\n".join(parts)
+
+    def as_latex(self) -> str:
+        """LaTeX that needs the package booktabs, and longtable if it runs over a page."""
+
+        def table_row(*cells: str) -> str:
+            return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+
+        def paragraph(text: str) -> str:
+            return rf"\par\noindent {text.translate(_LATEX)}"
+
+        def tabular(kind: str, columns: str, rows: list[str]) -> list[str]:
+            return [
+                rf"\par\smallskip\noindent\begin{{{kind}}}{{{columns}}}",
+                *rows,
+                rf"\end{{{kind}}}",
+            ]
+
+        is_long = len(self._rows) + len(self.sections) > _ROWS_PER_PAGE
+        body = [r"\toprule", table_row("", *self.columns), *[r"\endhead"] * is_long]
+        for section in self.sections:
+            title = rf"\textbf{{{section.title.translate(_LATEX)}}}"
+            body += [r"\midrule", rf"\multicolumn{{{len(self.columns) + 1}}}{{l}}{{{title}}} \\"]
+            for name, *cells in section.rows:
+                numbers = (cell.translate(_LATEX).replace("-", "$-$") for cell in cells)
+                body.append(" & ".join((name.translate(_LATEX), *numbers)) + r" \\")
+        names = r"p{0.22\linewidth}" if any(len(row[0]) > 24 for row in self._rows) else "l"
+        header = [table_row(*left, *right) for left, right in self._header]
+        lines = [
+            rf"\begingroup\small\noindent\textbf{{{self.title.translate(_LATEX)}}}",
+            *(paragraph(f"Warning: {alert}") for alert in self.alerts),
+            *(tabular("tabular", r"lp{0.42\linewidth}lr", header) if header else ()),
+            *tabular(
+                "longtable" if is_long else "tabular",
+                names + "r" * len(self.columns),
+                [*body, r"\bottomrule"],
+            ),
+            r"\par\smallskip",
+            *(paragraph(f"{name}: {result}") for name, result in self.tests),
+            *(paragraph(f"Note: {note}") for note in self.notes),
+            r"\par\endgroup",
+        ]
+        return "\n".join(lines)

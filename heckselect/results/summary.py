@@ -1,0 +1,181 @@
+"""What a summary says."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from heckselect.data.rows import describe_dropped
+from heckselect.errors import HeckselectError, count
+from heckselect.layout import tagged
+from heckselect.results.inference import Parameters
+from heckselect.results.info import ChiSquared, Findings, FitInfo, ModelInfo
+from heckselect.results.render import Row, Section, Summary
+
+_METHODS = {
+    "mle": "maximum likelihood",
+    "twostep": "two-step (Heckman 1979)",
+    "sequential": "sequential: selection, then the rest",
+}
+_COVARIANCES = {
+    "nonrobust": "observed information",
+    "opg": "outer product of scores",
+    "HC0": "robust (HC0 sandwich)",
+    "cluster": "cluster-robust",
+    "bootstrap": "bootstrap",
+}
+_STATUS = {"fixed": "(fixed)", "boundary": "(boundary)", "undetermined": "(none)"}
+_FEW_CLUSTERS = 30
+
+
+def summarize(
+    model: ModelInfo, fit: FitInfo, parameters: Parameters, findings: Findings, alpha: float
+) -> Summary:
+    tests = [*wald_tests(model, fit, parameters), *findings.tests] if fit.converged else []
+    return Summary(
+        model.layout.outcome.title + ", truncated likelihood" * (model.likelihood == "truncated"),
+        fit.alerts,
+        tuple(_left_header(model, fit)),
+        tuple(_right_header(model, fit, findings)),
+        column_titles(alpha),
+        tuple(_sections(model, parameters, alpha)),
+        tuple((test.name, describe_test(test)) for test in tests),
+        (*findings.notes, *fit.notes, *_notes(model, fit)),
+    )
+
+
+def column_titles(alpha: float) -> Row:
+    return ("estimate", "std err", "z", "P>|z|", f"[{100 * (1 - alpha):g}%", "interval]")
+
+
+def format_rows(table: pd.DataFrame) -> list[Row]:
+    """Cells for a table of estimates, with one number of decimals so that the points align."""
+    sizes = table[["estimate", "std_err"]].abs().to_numpy()
+    decimals = min(6, max(4, 2 - math.floor(math.log10(sizes[sizes >= 1e-4].min(initial=1)))))
+
+    def number(value: float, smallest: float = 1e-4) -> str:
+        is_plain = smallest <= abs(value) < 1e5 or value == 0
+        return f"{value:.{decimals}f}" if is_plain else f"{value:.3e}"
+
+    def cells(estimate: float, error: float, z: float, p: float, lower: float, upper: float) -> Row:
+        if not error > 0:
+            return (number(estimate), "", "", "", "", "")
+        smallest = 1e-4 if error < 1e-4 else 0  # a bound near zero needs no more digits
+        test = (f"{z:.2f}", f"{p:.3f}") if math.isfinite(z) else ("", "")
+        return (
+            number(estimate),
+            number(error),
+            *test,
+            number(lower, smallest),
+            number(upper, smallest),
+        )
+
+    return [cells(*row) for row in table.to_numpy().tolist()]
+
+
+def describe_test(test: ChiSquared) -> str:
+    if math.isnan(test.statistic):
+        return "not available"
+    p = chdtrc(test.df, test.statistic)
+    return f"chi2({test.df}) = {test.statistic:.2f}, " + (
+        f"p = {p:.4f}" if p >= 1e-4 else "p < 0.0001"
+    )
+
+
+def wald_tests(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterator[ChiSquared]:
+    layout = model.layout
+    columns = layout.outcome_columns * layout.n_indices
+    if slopes := [i for i, column in enumerate(columns) if column != model.intercept]:
+        yield wald("Wald test of the outcome slopes", parameters, parameters.selecting(slopes))
+    if (test := no_selection_test(fit, parameters)) is not None:
+        yield test
+
+
+def no_selection_test(fit: FitInfo, parameters: Parameters) -> ChiSquared | None:
+    """None where a ρ was fixed. The two-step's test is on λ, as Heckman's is."""
+    if "fixed" in parameters.status.values():
+        return None
+    layout = parameters.layout
+    on_lambda = fit.method == "twostep" and bool(layout.outcome_columns)
+    name, positions = ("lambda", slice(layout.size, None)) if on_lambda else ("rho", layout.rho)
+    rows = parameters.selecting(positions)
+    return wald(
+        f"Wald test of no selection ({'all ' * (len(rows) > 1)}{name} = 0)", parameters, rows
+    )
+
+
+def wald(name: str, parameters: Parameters, rows: Any) -> ChiSquared:
+    try:
+        return ChiSquared(name, *parameters.wald(rows))
+    except HeckselectError:
+        return ChiSquared(name, math.nan, len(rows))
+
+
+def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
+    covariance = _COVARIANCES[fit.cov_type]
+    if fit.cov_type == "nonrobust" and fit.method != "mle":
+        covariance = "corrected for the first step"
+    if fit.n_clusters:
+        covariance += f", {count(fit.n_clusters, 'cluster')}"
+    n_domains = len(model.layout.domains)
+    yield "Outcome:", model.endog_names
+    if model.layout.outcome.description:
+        yield "Levels:", model.layout.outcome.description
+    yield "Selection:", model.selection_name + f" ({n_domains} domains)" * (n_domains > 1)
+    yield "Method:", _METHODS.get(fit.method, fit.method)
+    yield "Covariance:", covariance
+    if model.weighting:
+        yield "Weights:", " and ".join(model.weighting)
+    yield "Converged:", f"{'yes' if fit.converged else 'NO'}, {count(fit.iterations, 'iteration')}"
+
+
+def _right_header(model: ModelInfo, fit: FitInfo, findings: Findings) -> Iterator[tuple[str, str]]:
+    yield "Rows used:", f"{model.nobs:,}"
+    yield "Selected:", f"{model.nobs_selected:,}"
+    yield "Unselected:", f"{model.nobs - model.nobs_selected:,}"
+    yield "Dropped:", f"{sum(model.dropped.values()):,}"
+    if fit.method != "twostep":
+        label = "Log pseudolikelihood:" if model.is_composite else "Log-likelihood:"
+        yield label, f"{findings.llf:.4f}"
+
+
+def _sections(model: ModelInfo, parameters: Parameters, alpha: float) -> Iterator[Section]:
+    layout, table = model.layout, parameters.table(alpha)
+    if layout.outcome.is_linear:
+        table.iloc[layout.shared, [2, 3]] = np.nan  # σ = 0 is no hypothesis
+    cells = format_rows(table)
+    for position, status in parameters.status.items():
+        cells[position] = (cells[position][0], _STATUS[status], "", "", "", "")
+    remaining = iter(cells)
+
+    def section(title: str, names: tuple[str, ...]) -> Section:
+        return Section(title, tuple((name, *next(remaining)) for name in names))
+
+    for label in layout.outcome.index_labels if layout.outcome_columns else ():
+        yield section(
+            f"{tagged('Outcome equation', label)}: {model.endog_names}", layout.outcome_columns
+        )
+    for domain, size in zip(layout.domains, model.domain_sizes, strict=True):
+        who = f"{domain} ({count(size)})" if len(layout.domains) > 1 else model.selection_name
+        if layout.selection_columns:
+            yield section(f"Selection equation: {who}", layout.selection_columns)
+    title = "Thresholds and errors" if layout.outcome.has_thresholds else "Errors"
+    yield section(title, parameters.names[layout.shared.start :])
+
+
+def _notes(model: ModelInfo, fit: FitInfo) -> Iterator[str]:
+    if model.dropped:
+        yield f"Rows dropped, by their first cause: {describe_dropped(model.dropped)}."
+    if model.nobs == model.nobs_selected and model.likelihood == "censored":
+        advice = ' For the population they were drawn from, see likelihood="truncated".'
+        yield (
+            "There are no unselected rows, so each domain is contrasted with the others and the "
+            "fit describes the pool of these domains." + advice * model.layout.outcome.is_linear
+        )
+    if not model.excluded:
+        yield "No variable is excluded from the outcome: identification rests on normality."
+    if fit.n_clusters and fit.n_clusters < _FEW_CLUSTERS:
+        yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."

@@ -1,0 +1,218 @@
+"""A dataset as the estimators see it: conditioned blocks, and the totals that describe them."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.blocks import Block, Blocks, LocalBlocks, Sums, add, numerics, threaded_map
+from heckselect.conditioning import RESPONSE, Basis, conditioner, find_basis, gram_matrices
+from heckselect.data.dataset import Dataset, refuse_too_large
+from heckselect.data.rows import describe_dropped
+from heckselect.errors import HeckselectError, count
+from heckselect.layout import Layout
+from heckselect.outcomes.base import Outcome
+from heckselect.types import Floats, Integers
+
+BLOCK_ROWS = 12_288
+_PILOT_ROWS = 24_000
+_PILOT_ROWS_PER_COLUMN = 25
+
+
+class Totals(NamedTuple):
+    """Sizes of the whole sample, of its selected part, and then of each domain."""
+
+    rows: Floats
+    counts: Floats  # rows times their frequency weights
+    weights: Floats  # and times their sampling weights
+    levels: Floats  # the weight of each level of a discrete outcome
+
+
+@dataclass(frozen=True)
+class Sample:
+    layout: Layout
+    blocks: Blocks
+    basis: Basis
+    totals: Totals
+    has_sampling_weights: bool
+    truncated: bool  # the likelihood is conditional on selection
+    pilot: "Sample | None" = None  # a small share of a large sample, for start values
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.layout.outcome
+
+    @property
+    def weight(self) -> float:
+        return self.totals.weights[0]
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether the objective is something other than the likelihood of independent rows."""
+        return self.has_sampling_weights or len(self.layout.domains) > 1
+
+    @property
+    def outcome_scale(self) -> float:
+        """The unit in which the blocks hold a continuous outcome."""
+        return 1 / self.basis.outcome[-1, -1] if self.outcome.is_linear else 1.0
+
+    def with_blocks(self, blocks: Blocks) -> "Sample":
+        """The same model on other rows or weights, conditioned in the same way."""
+        totals = Totals(*blocks.total(functools.partial(block_totals, len(self.outcome.levels))))
+        return replace(self, blocks=blocks, totals=totals, pilot=None)
+
+
+@numerics
+def build_sample(dataset: Dataset, outcome_type: type[Outcome], *, truncated: bool) -> Sample:
+    outcome, y = outcome_type.encode(dataset.response, dataset.outcome_name)
+    columns = dataset.outcome.design.names, dataset.selection.design.names
+    layout = Layout(outcome, *columns, dataset.rows.domains)
+    refuse_too_large(
+        {dataset.outcome_name: layout.beta.stop + len(outcome.shared_names)},
+        {"selection": len(columns[1]) + layout.n_indices - 1},
+        dataset.selection_name,
+        len(layout.domains),
+    )
+    cutter = Cutter(dataset, outcome, y)
+    raw, sums = cutter.cut()
+    refuse_unusable(Totals(*sums[2:]), layout, dataset, truncated)
+    sample = condition_sample(layout, raw, sums, dataset, truncated)
+    if stride := pilot_stride(sample):
+        thinned = cutter.cut(stride)[0].apply(conditioner(sample.basis, outcome))
+        return replace(sample, pilot=sample.with_blocks(thinned))
+    return sample
+
+
+def condition_sample(
+    layout: Layout, raw: Blocks, sums: Sums, dataset: Dataset, truncated: bool
+) -> Sample:
+    outcome, totals = layout.outcome, Totals(*sums[2:])
+    x_names = (
+        *["the thresholds"] * outcome.has_thresholds,
+        *layout.outcome_columns,
+        *[RESPONSE + dataset.outcome_name] * outcome.is_linear,
+    )
+    sizes = totals.weights[1], totals.weights[0]
+    basis = find_basis(raw, sums, sizes, (x_names, layout.selection_columns))
+    blocks = raw.apply(conditioner(basis, outcome))
+    return Sample(layout, blocks, basis, totals, dataset.rows.weights is not None, truncated)
+
+
+def pilot_stride(sample: Sample) -> int | None:
+    """Every how many rows to take for start values, if a share of the rows can give them."""
+    rows, layout = sample.totals.rows, sample.layout
+    smallest = min(rows[2:].min(), rows[0] - rows[2:].max())
+    most = min(smallest / len(layout.selection_columns), rows[1] / (layout.beta.stop + 1))
+    stride = int(min(max(rows[0] / _PILOT_ROWS, 13), rows[0] / 4000, most / _PILOT_ROWS_PER_COLUMN))
+    # Panels repeat every few rows, and a stride that shares a factor would see one wave only.
+    while math.gcd(stride, 2 * 3 * 5 * 7) > 1 and stride > 0:
+        stride -= 1
+    return stride if stride > 10 else None
+
+
+class Cutter:
+    """Copies a dataset's rows into raw blocks."""
+
+    def __init__(self, dataset: Dataset, outcome: Outcome, y: Floats) -> None:
+        self.dataset, self.outcome, self.y = dataset, outcome, y
+        rows = dataset.rows
+        self.selected = rows.members[0] if len(rows.members) == 1 else rows.selected.nonzero()[0]
+        self.unselected = (rows.used ^ rows.selected).nonzero()[0]
+
+    def cut(self, stride: int = 1) -> tuple[LocalBlocks, Sums]:
+        """Blocks of every `stride`th row, with their Gram matrices and `Totals`."""
+        selected, unselected = self.selected[::stride], self.unselected[::stride]
+        y = self.y[::stride]
+        n_blocks = -(-(len(selected) + len(unselected)) // BLOCK_ROWS)
+        p = len(self.dataset.outcome.design.names)
+        p += self.outcome.has_thresholds + self.outcome.is_linear
+        q = len(self.dataset.selection.design.names)
+        # One allocation each, which the system can back with large pages.
+        x_store, z_store = (
+            np.empty(p * len(selected)),
+            np.empty(q * (len(selected) + len(unselected))),
+        )
+
+        def make(i: int) -> tuple[Block, Sums]:
+            a, b = (len(selected) * j // n_blocks for j in (i, i + 1))
+            c, d = (len(unselected) * j // n_blocks for j in (i, i + 1))
+            x = x_store[p * a : p * b].reshape(p, b - a)
+            z = z_store[q * (a + c) : q * (b + d)].reshape(q, b - a + d - c)
+            block = self._fill(np.concatenate((selected[a:b], unselected[c:d])), x, y[a:b], z)
+            return block, gram_matrices(block) + block_totals(len(self.outcome.levels), block)
+
+        blocks, sums = zip(*threaded_map(make, range(n_blocks)), strict=True)
+        return LocalBlocks(blocks), functools.reduce(add, sums)
+
+    def _fill(self, positions: Integers, x: Floats, y: Floats, z: Floats) -> Block:
+        dataset, rows, selected = self.dataset, self.dataset.rows, positions[: len(y)]
+        first, last = int(self.outcome.has_thresholds), len(x) - self.outcome.is_linear
+        x[:first], x[last:] = 1, y
+        dataset.outcome.filler.fill(selected, x[first:last])
+        dataset.selection.filler.fill(positions, z)
+        counts = None if rows.freq_weights is None else rows.freq_weights[positions]
+        weights = counts
+        if rows.weights is not None:
+            weights = rows.weights[positions] * (1 if counts is None else counts)
+        members: tuple[slice | Integers, ...] = (slice(0, len(y)),)
+        if len(rows.members) > 1:
+            members = tuple(_found_in(selected, domain) for domain in rows.members)
+        return Block(z, x, y, members, weights, counts, positions)
+
+
+def _found_in(positions: Integers, wanted: Integers) -> Integers:
+    """Where the ascending `positions` hold one of the ascending `wanted`."""
+    if not len(positions):
+        return positions
+    wanted = wanted[wanted.searchsorted(positions[0]) : wanted.searchsorted(positions[-1], "right")]
+    places = positions.searchsorted(wanted)
+    return places[positions[places] == wanted]
+
+
+def block_totals(n_levels: int, block: Block) -> Sums:
+    selected = slice(0, len(block.y))
+    parts = (slice(None), selected, *block.members)
+    rows = np.array([len(block.positions[part]) for part in parts], dtype=float)
+    counts, weights = (
+        rows if values is None else np.array([values[part].sum() for part in parts])
+        for values in (block.counts, block.weights)
+    )
+    levels = np.zeros(0)
+    if n_levels:
+        by_row = block.weigh(np.ones(len(block.y)), selected)
+        levels = np.bincount(block.y.astype(np.intp), by_row, n_levels)
+    return rows, counts, weights, levels
+
+
+def refuse_unusable(totals: Totals, layout: Layout, dataset: Dataset, truncated: bool) -> None:
+    """Refuse selections that leave nothing to contrast, or too little to estimate from."""
+    n_rows, n_selected, *sizes = totals.counts.tolist()
+    dropped = dataset.rows.dropped
+    after = f" once incomplete rows are dropped ({describe_dropped(dropped)})" if dropped else ""
+    if truncated and n_selected < n_rows:
+        raise HeckselectError(
+            f'likelihood="truncated" is for samples with no unselected rows, but there are '
+            f"{int(n_rows - n_selected):,}. The default likelihood makes use of them."
+        )
+    for domain, size in zip(layout.domains, sizes, strict=True):
+        who = f"in the domain `{domain}`" if len(sizes) > 1 else "selected"
+        if size == n_rows and not truncated:
+            raise HeckselectError(
+                f"Every row is {who}{after}, so `{dataset.selection_name}` has nothing to "
+                "contrast. Include the unselected rows. If there are none, and the outcome is "
+                'continuous, see likelihood="truncated".'
+            )
+        needed = len(layout.selection_columns) + layout.n_indices
+        if size < needed:
+            raise HeckselectError(
+                f"Too few rows are {who}{after}: {count(size)}, too small for the {needed} "
+                "parameters of its selection. Use fewer selection terms, or merge small domains."
+            )
+    needed = layout.beta.stop + len(layout.outcome.shared_names) + len(sizes) * layout.n_indices
+    if n_selected <= needed:
+        raise HeckselectError(
+            f"Too few rows are selected{after}: {count(n_selected)} for the {needed} parameters "
+            "of the outcome equation and its correlations. Use fewer terms."
+        )
