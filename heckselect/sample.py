@@ -179,7 +179,7 @@ def block_totals(n_levels: int, block: Block) -> Sums:
         rows if values is None else np.array([values[part].sum() for part in parts])
         for values in (block.counts, block.weights)
     )
-    levels = np.zeros(0)
+    levels: Floats = np.zeros(0)
     if n_levels:
         by_row = block.weigh(np.ones(len(block.y)), selected)
         levels = np.bincount(block.y.astype(np.intp), by_row, n_levels)

@@ -38,7 +38,7 @@ def test_agrees_with_statas_published_output():
     res = reference_model("mroz_wooldridge").fit()
     intervals = res.conf_int()
     for name, published in ("rho", (-0.2560319, 0.3050564)), ("sigma", (0.6203517, 0.7094303)):
-        assert (intervals.loc[name] - published).abs().max() < 1e-5 * res.bse[name]
+        assert (intervals.loc[name] - list(published)).abs().max() < 1e-5 * res.bse[name]
     text = res.summary().as_text()
     assert "-832.8851" in text
     assert "chi2(3) = 59.67" in text

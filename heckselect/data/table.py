@@ -112,7 +112,7 @@ def as_vector(name: str, given: Any) -> Any:
 def as_array(given: Any) -> Any:
     """A plain array. Masked entries become NaN, where np.asarray would expose their filler."""
     if isinstance(given, np.ma.MaskedArray):
-        return given.astype(float).filled(np.nan)
+        return np.ma.filled(given.astype(float), np.nan)
     return np.asarray(given)
 
 

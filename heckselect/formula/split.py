@@ -49,7 +49,8 @@ def split_formula(formula: str) -> Sides:
 
 
 def _scan(formula: str) -> tuple[list[str], str]:
-    sides, separators, expected = [""], "", []
+    sides, separators = [""], ""
+    expected: list[str] = []
     for token in _TOKEN.findall(formula):
         if token in ("~", "|") and not expected:
             separators += token

@@ -60,7 +60,7 @@ def maximize(
             step, undetermined = _step(gradient, information, radius)
         size = np.abs(step).max()
         if size < tolerance:
-            value = point.value + 0.5 * point.gradient @ step
+            value = point.value + 0.5 * float(point.gradient @ step)
             return Maximum(x + step, value, point.hessian, iterations, True, undetermined)
         if size > radius:
             step *= radius / size
