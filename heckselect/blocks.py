@@ -36,6 +36,10 @@ class Block:
         return values if self.weights is None else values * self.weights[rows]
 
 
+def columns_of(matrix: Floats, rows: slice | Integers) -> Floats:
+    return matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
+
+
 class Blocks(Protocol):
     """Wherever the blocks are kept, this is all that is done with them."""
 
@@ -76,6 +80,9 @@ class _Numerics(contextlib.ContextDecorator):
         self._local = threading.local()
         self._depth = 0
         self._allowed: list[int] = []
+        # Once it has freed a large array, glibc keeps smaller ones for reuse. Until then it
+        # returns each block's temporaries to the system, which doubles the time of a pass.
+        np.empty(3_000_000)
 
     @functools.cached_property
     def _libraries(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """Make each design's columns orthonormal, so that no estimate depends on units or offsets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from scipy.linalg import lapack, solve_triangular
 from heckselect.blocks import Block, Blocks, Sums
 from heckselect.data.dataset import OUTCOME, SELECTION
 from heckselect.errors import HeckselectError, listing
+from heckselect.numerics.products import transform
 from heckselect.outcomes.base import Outcome
 from heckselect.types import Floats
 
@@ -44,7 +45,7 @@ class _Triangle:
 
 def gram_matrices(block: Block) -> Sums:
     x, z = _weighted_columns(block)
-    return x @ x.T, z @ z.T
+    return x.dot(x.T), z.dot(z.T)
 
 
 def find_basis(
@@ -60,16 +61,17 @@ def find_basis(
     return Basis(*maps)
 
 
-def conditioner(basis: Basis, outcome: Outcome) -> Callable[[Block], Block]:
-    return partial(_condition, basis, outcome.has_thresholds, outcome.is_linear)
+def condition(basis: Basis, outcome: Outcome, raw: Block, out: Block | None = None) -> Block:
+    """Writes over the designs of `out`, or of `raw` itself, so that they are held only once."""
+    out = out or raw
+    transform(basis.outcome, raw.x, out.x)
+    transform(basis.selection, raw.z, out.z)
+    x = out.x[int(outcome.has_thresholds) : len(out.x) - outcome.is_linear]
+    return replace(out, x=x, y=out.x[-1] if outcome.is_linear else out.y)
 
 
-def _condition(basis: Basis, has_constant: bool, has_y: bool, block: Block) -> Block:
-    """Overwrites the raw block, so that the designs are held only once."""
-    block.x[...] = basis.outcome @ block.x
-    block.z[...] = basis.selection @ block.z
-    x = block.x[int(has_constant) : len(block.x) - has_y]
-    return replace(block, x=x, y=block.x[-1] if has_y else block.y)
+def squared_lengths(block: Block) -> Sums:
+    return tuple(np.vecdot(columns, columns) for columns in _weighted_columns(block))
 
 
 def _weighted_columns(block: Block) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ class MissingExtraError(HeckselectError, ImportError):
 def warn(message: str, category: type[HeckselectWarning] = HeckselectWarning) -> None:
     """Warn at the first line outside this package, which is the caller's own."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("heckselect."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("heckselect.", "contextlib")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.blocks import Block, Blocks, LocalBlocks, Sums, add, numerics, threaded_map
-from heckselect.conditioning import RESPONSE, Basis, conditioner, find_basis, gram_matrices
+from heckselect.conditioning import (
+    RESPONSE,
+    Basis,
+    condition,
+    find_basis,
+    gram_matrices,
+    squared_lengths,
+)
 from heckselect.data.dataset import Dataset, refuse_too_large
 from heckselect.data.rows import describe_dropped
 from heckselect.errors import HeckselectError, count
@@ -16,8 +23,8 @@ from heckselect.layout import Layout
 from heckselect.outcomes.base import Outcome
 from heckselect.types import Floats, Integers
 
-BLOCK_ROWS = 12_288
-_PILOT_ROWS = 24_000
+BLOCK_ROWS = 32_768
+_PILOT_ROWS = 40_000
 _PILOT_ROWS_PER_COLUMN = 25
 
 
@@ -75,20 +82,18 @@ def build_sample(dataset: Dataset, outcome_type: type[Outcome], *, truncated: bo
         dataset.selection_name,
         len(layout.domains),
     )
-    cutter = Cutter(dataset, outcome, y)
-    raw, sums = cutter.cut()
-    refuse_unusable(Totals(*sums[2:]), layout, dataset, truncated)
-    sample = condition_sample(layout, raw, sums, dataset, truncated)
-    if stride := pilot_stride(sample):
-        thinned = cutter.cut(stride)[0].apply(conditioner(sample.basis, outcome))
-        return replace(sample, pilot=sample.with_blocks(thinned))
-    return sample
+    cutter = Cutter(dataset, layout, y)
+    return _with_pilot(cutter, truncated) or condition_sample(
+        layout, *cutter.cut(), dataset, truncated
+    )
 
 
 def condition_sample(
     layout: Layout, raw: Blocks, sums: Sums, dataset: Dataset, truncated: bool
 ) -> Sample:
+    """Check and condition raw blocks, given their `gram_matrices` and `block_totals`."""
     outcome, totals = layout.outcome, Totals(*sums[2:])
+    refuse_unusable(totals, layout, dataset, truncated)
     x_names = (
         *["the thresholds"] * outcome.has_thresholds,
         *layout.outcome_columns,
@@ -96,16 +101,37 @@ def condition_sample(
     )
     sizes = totals.weights[1], totals.weights[0]
     basis = find_basis(raw, sums, sizes, (x_names, layout.selection_columns))
-    blocks = raw.apply(conditioner(basis, outcome))
+    blocks = raw.apply(functools.partial(condition, basis, outcome))
     return Sample(layout, blocks, basis, totals, dataset.rows.weights is not None, truncated)
 
 
-def pilot_stride(sample: Sample) -> int | None:
+def _with_pilot(cutter: "Cutter", truncated: bool) -> Sample | None:
+    """Condition a large sample by its pilot's basis, as it is copied: that saves two passes.
+
+    None if the pilot is too small, or misses a rare level or an outlier.
+    """
+    dataset, layout = cutter.dataset, cutter.layout
+    sizes = [len(members) for members in dataset.rows.members]
+    n_rows = len(cutter.selected) + len(cutter.unselected)
+    if not (stride := pilot_stride(layout, n_rows, len(cutter.selected), sizes)):
+        return None
+    try:
+        pilot = condition_sample(layout, *cutter.cut(stride), dataset, truncated)
+    except HeckselectError:
+        return None
+    blocks, (x_squares, z_squares, *rest) = cutter.cut(basis=pilot.basis)
+    totals = Totals(*rest)
+    mean_squares = np.concatenate((x_squares / totals.weights[1], z_squares / totals.weights[0]))
+    if not (np.abs(np.log10(mean_squares)) < 1).all():
+        return None
+    return replace(pilot, blocks=blocks, totals=totals, pilot=pilot)
+
+
+def pilot_stride(layout: Layout, n_rows: int, n_selected: int, sizes: list[int]) -> int | None:
     """Every how many rows to take for start values, if a share of the rows can give them."""
-    rows, layout = sample.totals.rows, sample.layout
-    smallest = min(rows[2:].min(), rows[0] - rows[2:].max())
-    most = min(smallest / len(layout.selection_columns), rows[1] / (layout.beta.stop + 1))
-    stride = int(min(max(rows[0] / _PILOT_ROWS, 13), rows[0] / 4000, most / _PILOT_ROWS_PER_COLUMN))
+    smallest = min(*sizes, n_rows - max(sizes))
+    most = min(smallest / len(layout.selection_columns), n_selected / (layout.beta.stop + 1))
+    stride = int(min(max(n_rows / _PILOT_ROWS, 11), n_rows / 4000, most / _PILOT_ROWS_PER_COLUMN))
     # Panels repeat every few rows, and a stride that shares a factor would see one wave only.
     while math.gcd(stride, 2 * 3 * 5 * 7) > 1 and stride > 0:
         stride -= 1
@@ -113,35 +139,41 @@ def pilot_stride(sample: Sample) -> int | None:
 
 
 class Cutter:
-    """Copies a dataset's rows into raw blocks."""
+    """Copies a dataset's rows into blocks."""
 
-    def __init__(self, dataset: Dataset, outcome: Outcome, y: Floats) -> None:
-        self.dataset, self.outcome, self.y = dataset, outcome, y
+    def __init__(self, dataset: Dataset, layout: Layout, y: Floats) -> None:
+        self.dataset, self.layout, self.outcome, self.y = dataset, layout, layout.outcome, y
         rows = dataset.rows
         self.selected = rows.members[0] if len(rows.members) == 1 else rows.selected.nonzero()[0]
         self.unselected = (rows.used ^ rows.selected).nonzero()[0]
 
-    def cut(self, stride: int = 1) -> tuple[LocalBlocks, Sums]:
-        """Blocks of every `stride`th row, with their Gram matrices and `Totals`."""
+    def cut(self, stride: int = 1, basis: Basis | None = None) -> tuple[LocalBlocks, Sums]:
+        """Raw blocks of every `stride`th row, with their `gram_matrices` and `block_totals`.
+
+        Given a basis, conditioned blocks, with `squared_lengths` in place of the Gram matrices.
+        """
         selected, unselected = self.selected[::stride], self.unselected[::stride]
-        y = self.y[::stride]
-        n_blocks = -(-(len(selected) + len(unselected)) // BLOCK_ROWS)
-        p = len(self.dataset.outcome.design.names)
-        p += self.outcome.has_thresholds + self.outcome.is_linear
-        q = len(self.dataset.selection.design.names)
+        y, n_rows = self.y[::stride], len(selected) + len(unselected)
+        n_blocks = 1 if n_rows <= BLOCK_ROWS else 2 * -(-n_rows // (2 * BLOCK_ROWS))
+        p = len(self.layout.outcome_columns) + self.outcome.has_thresholds + self.outcome.is_linear
+        q = len(self.layout.selection_columns)
         # One allocation each, which the system can back with large pages.
-        x_store, z_store = (
-            np.empty(p * len(selected)),
-            np.empty(q * (len(selected) + len(unselected))),
-        )
+        x_store, z_store = np.empty(p * len(selected)), np.empty(q * n_rows)
 
         def make(i: int) -> tuple[Block, Sums]:
             a, b = (len(selected) * j // n_blocks for j in (i, i + 1))
             c, d = (len(unselected) * j // n_blocks for j in (i, i + 1))
             x = x_store[p * a : p * b].reshape(p, b - a)
             z = z_store[q * (a + c) : q * (b + d)].reshape(q, b - a + d - c)
-            block = self._fill(np.concatenate((selected[a:b], unselected[c:d])), x, y[a:b], z)
-            return block, gram_matrices(block) + block_totals(len(self.outcome.levels), block)
+            positions = np.concatenate((selected[a:b], unselected[c:d]))
+            if basis is None:
+                block = self._fill(positions, x, y[a:b], z)
+                sums = gram_matrices(block)
+            else:
+                raw = self._fill(positions, np.empty_like(x), y[a:b], np.empty_like(z))
+                whole = replace(raw, x=x, z=z)
+                block, sums = condition(basis, self.outcome, raw, whole), squared_lengths(whole)
+            return block, sums + block_totals(len(self.outcome.levels), block)
 
         blocks, sums = zip(*threaded_map(make, range(n_blocks)), strict=True)
         return LocalBlocks(blocks), functools.reduce(add, sums)

@@ -60,7 +60,7 @@ def _block_variance(scores: Callable[[Block], Floats], block: Block) -> Sums:
     rows = scores(block)
     if block.weights is not None:
         rows *= block.weights / (1 if block.counts is None else np.sqrt(block.counts))
-    return (rows @ rows.T,)
+    return (rows.dot(rows.T),)
 
 
 @dataclass

@@ -6,18 +6,19 @@ and subtracts log Φ(g_k) on the members.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums
+from heckselect.blocks import Block, Sums, columns_of
 from heckselect.layout import Layout
 from heckselect.numerics.newton import Point
 from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.numerics.products import scaled_cross
 from heckselect.outcomes.base import RowTerms
 from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.types import Booleans, Floats
 
 
 class DomainTerms(NamedTuple):
@@ -79,15 +80,15 @@ def domain_terms(
     layout: Layout, truncated: bool, theta: Floats, block: Block, k: int, order: int
 ) -> DomainTerms:
     beta, gamma, shared, correlations = layout.split(theta)
-    rows, g = block.members[k], gamma[k] @ block.z
-    f = beta @ block.x[:, rows]
+    rows, g = block.members[k], gamma[k].dot(block.z)
+    f = beta.dot(columns_of(block.x, rows))
     members = layout.outcome.rows(block.y[rows], f, g[rows], shared, correlations[k], order)
     by_g = np.zeros((1 + order, len(g)))
     if not truncated:
         # With many domains, computing every row costs less than picking out the non-members.
         others = slice(rows.stop, None) if isinstance(rows, slice) else slice(None)
         _write_log_cdf(-g[others], by_g[:, others])
-        by_g[1:2, others] *= -1
+        by_g[1:2] *= -1
     d = layout.n_indices
     by_g[0, rows] = members.value
     if order > 0:
@@ -115,34 +116,36 @@ def _block_value(layout: Layout, truncated: bool, theta: Floats, block: Block) -
 
 
 def _block_derivatives(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Sums:
-    """Each domain's derivatives in its own parameters, so the cost is linear in the domains."""
-    n_domains, d, p = len(block.members), layout.n_indices, len(block.x)
-    of_z = slice(d * p, d * p + len(block.z))
-    rest = slice(of_z.stop, None)
-    size = of_z.stop + len(layout.outcome.shared_names) + d
-    value, scores, hessians = 0.0, np.empty((n_domains, size)), np.zeros((n_domains, size, size))
-    for k, (rows, score, hessian) in enumerate(zip(block.members, scores, hessians, strict=True)):
+    """Each domain's derivatives in its own parameters, so the cost is linear in the domains.
+
+    The Hessian is filled from the diagonal down, with the score as one more row.
+    """
+    d, p, q = layout.n_indices, len(block.x), len(block.z)
+    n_rest = len(layout.outcome.shared_names) + d
+    size = d * p + q + n_rest
+    value, lower = 0.0, np.zeros((len(block.members), size + 1, size))
+    for k, (rows, out) in enumerate(zip(block.members, lower, strict=True)):
         members, by_g = domain_terms(layout, truncated, theta, block, k, order=2)
         first, second = block.weigh(members.first, rows), block.weigh(members.second, rows)
-        by_g, x, z = block.weigh(by_g), block.x[:, rows], block.z[:, rows]
+        by_g, x, z = block.weigh(by_g), columns_of(block.x, rows), columns_of(block.z, rows)
         value += by_g[0].sum()
-        score[: d * p] = (first[:d] @ x.T).ravel()
-        score[of_z] = block.z @ by_g[1]
-        score[rest] = first[d + 1 :].sum(axis=1)
-
         for i in range(d):
-            of_x = slice(i * p, (i + 1) * p)
             row, second = second[: len(first) - i], second[len(first) - i :]
-            for j in range(i, d):
-                hessian[of_x, j * p : (j + 1) * p] = (x * row[j - i]) @ x.T
-            hessian[of_x, of_z] = (x * row[d - i]) @ z.T
-            hessian[of_x, rest] = x @ row[d - i + 1 :].T
-        hessian[of_z, of_z] = (block.z * by_g[2]) @ block.z.T
-        hessian[of_z, rest] = z @ second[1 : len(first) - d].T
-        hessian[rest, rest][_upper(size - of_z.stop)] = second[len(first) - d :].sum(axis=1)
-    return value, scores, np.where(_upper(size), hessians, hessians.transpose(0, 2, 1))
+            scaled = [*((x, curvature) for curvature in row[: d - i]), (z, row[d - i])]
+            out[i * p :, i * p : (i + 1) * p] = scaled_cross(
+                scaled, [*row[d - i + 1 :], first[i]], x
+            )
+        crossed = np.zeros((n_rest, len(by_g[0])))
+        crossed[:, rows] = second[1 : 1 + n_rest]
+        out[d * p :, d * p : -n_rest] = scaled_cross(
+            [(block.z, by_g[2])], [*crossed, by_g[1]], block.z
+        )
+        out[-n_rest - 1 : -1, -n_rest:].T[_upper(n_rest)] = second[1 + n_rest :].sum(axis=1)
+        out[-1, -n_rest:] = first[d + 1 :].sum(axis=1)
+    hessians = lower[:, :-1]
+    return value, lower[:, -1], np.where(_upper(size), hessians.transpose(0, 2, 1), hessians)
 
 
-def _upper(size: int) -> np.ndarray:
-    order = np.arange(size)
-    return order[:, None] <= order
+@cache
+def _upper(size: int) -> Booleans:
+    return np.tri(size, dtype=bool).T

@@ -30,12 +30,23 @@ def estimate(sample: Sample, options: FitOptions) -> Estimate:
         return truncated_estimate(sample, options)
     if options.method == "mle":
         restriction = options.restriction(sample.layout)
-        maximum = climb(sample, mle_start(sample, options), restriction, maxiter=options.maxiter)
+        maximum = climb(
+            sample,
+            mle_start(sample, options),
+            restriction,
+            tolerance=_tolerance(sample),
+            maxiter=options.maxiter,
+        )
         return likelihood_estimate(sample, maximum, restriction)
-    probits = fit_probits(sample, TOLERANCE, options.maxiter)
+    probits = fit_probits(sample, _tolerance(sample), options.maxiter)
     if options.method == "twostep":
         return twostep_estimate(sample, probits)
     return _sequential_estimate(sample, probits, options)
+
+
+def _tolerance(sample: Sample) -> float:
+    """A seventh digit of the standard errors is not worth a pass over a large sample."""
+    return TOLERANCE if sample.pilot is None else 10 * TOLERANCE
 
 
 def mle_start(sample: Sample, options: FitOptions) -> Floats:
@@ -110,7 +121,13 @@ def _sequential_estimate(sample: Sample, probits: Probits, options: FitOptions) 
     if start is None:
         start = _consistent_start(sample, probits.gamma, options)[0]
     start[layout.gamma] = probits.gamma.ravel()
-    maximum = climb(sample, start, _frozen_selection(layout, options), maxiter=options.maxiter)
+    maximum = climb(
+        sample,
+        start,
+        _frozen_selection(layout, options),
+        tolerance=_tolerance(sample),
+        maxiter=options.maxiter,
+    )
     flat = [
         d for d in (maximum.undetermined, probit_undetermined(layout, probits)) if d is not None
     ]

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
-from heckselect.blocks import Block, Sums
+from heckselect.blocks import Block, Sums, columns_of
 from heckselect.errors import HeckselectError, listing
 from heckselect.numerics.newton import Maximum, Point, maximize
 from heckselect.numerics.normal import LOG_SQRT_2PI, log_cdf_and_mills
+from heckselect.numerics.products import scaled_cross
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
@@ -41,7 +42,7 @@ def fit_probits(sample: Sample, tolerance: float, maxiter: int) -> Probits:
 
 def probit_terms(gamma: Floats, block: Block, k: int) -> tuple[Floats, Floats, Floats]:
     """Each row's log Φ(±g), its derivative in g, and minus its second derivative."""
-    rows, t = block.members[k], -gamma @ block.z
+    rows, t = block.members[k], (-gamma).dot(block.z)
     t[rows] *= -1
     log_cdf, mills = log_cdf_and_mills(t)
     slope = -mills
@@ -58,7 +59,8 @@ def _fit(sample: Sample, k: int, start: Floats, tolerance: float, maxiter: int) 
 
 def _block_derivatives(gamma: Floats, k: int, block: Block) -> Sums:
     log_cdf, slope, curvature = map(block.weigh, probit_terms(gamma, block, k))
-    return log_cdf.sum(), block.z @ slope, -((block.z * curvature) @ block.z.T)
+    sums = scaled_cross([(block.z, curvature)], [slope], block.z)
+    return log_cdf.sum(), sums[-1], -sums[:-1]
 
 
 def _start_values(sample: Sample) -> Floats:
@@ -82,7 +84,7 @@ def _start_values(sample: Sample) -> Floats:
 
 def _block_sums(block: Block) -> Sums:
     z = block.weigh(block.z)
-    return z.sum(axis=1), np.array([z[:, rows].sum(axis=1) for rows in block.members])
+    return z.sum(axis=1), np.array([columns_of(z, rows).sum(axis=1) for rows in block.members])
 
 
 def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:

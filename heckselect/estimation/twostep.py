@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack
 
-from heckselect.blocks import Block, Sums
+from heckselect.blocks import Block, Sums, columns_of
 from heckselect.errors import HeckselectError
 from heckselect.estimation.estimate import (
     Ancillary,
@@ -23,6 +23,7 @@ from heckselect.estimation.likelihood import chain_rows
 from heckselect.estimation.probit import Probits, probit_terms
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.numerics.products import cross, scaled_cross
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
@@ -133,13 +134,18 @@ def _mills(g: Floats) -> tuple[Floats, Floats]:
 
 
 def _block_gram(gamma: Floats, block: Block) -> Sums:
+    """The upper triangle of the Gram matrix of [x, m_1 … m_K, y], and each domain's Σδ."""
     p = len(block.x)
     gram, deltas = np.zeros((p + len(gamma) + 1,) * 2), np.empty(len(gamma))
     for k, rows in enumerate(block.members):
-        mills, delta = _mills(gamma[k] @ block.z[:, rows])
-        columns = np.concatenate((block.x[:, rows], mills[None], block.y[None, rows]))
-        places = np.array([*range(p), p + k, -1])
-        gram[places[:, None], places] += block.weigh(columns, rows) @ columns.T
+        mills, delta = _mills(gamma[k] @ columns_of(block.z, rows))
+        x, others = columns_of(block.x, rows), np.stack((mills, block.y[rows]))
+        weighted, places = block.weigh(others, rows), slice(p + k, None, len(gamma) - k)
+        weights = 1.0 if block.weights is None else block.weights[rows]
+        by_x = scaled_cross([(x, weights)], weighted, x)
+        gram[:p, :p] += by_x[:p]
+        gram[:p, places] += by_x[p:].T
+        gram[places, places] += weighted @ others.T
         deltas[k] = block.weigh(delta, rows).sum()
     return gram, deltas
 
@@ -185,29 +191,30 @@ def _block_moments(layout: Layout, theta: Floats, by_model: bool, block: Block) 
     """
     beta, gamma, (variance,), lambdas = layout.split(theta)
     p, size = len(block.x), layout.by_domain.shape[1]
-    of_x, of_z = slice(0, p), slice(p, -2)
+    of_z, second_step = slice(p, -2), np.r_[:p, -2, -1]
     by_gamma, variances = np.zeros((2, len(gamma), size, size))
     for k, rows in enumerate(block.members):
-        x, z, lam = block.x[:, rows], block.z[:, rows], lambdas[k, 0]
+        x, z, lam = columns_of(block.x, rows), columns_of(block.z, rows), lambdas[k, 0]
         g = gamma[k] @ z
         mills, delta = _mills(g)
         slope = mills - delta * (2 * mills + g)
-        weighted, kappa3 = block.weigh(delta, rows), block.weigh(-(lam**3) * slope, rows)
-        x_delta, mills_delta = x * weighted, mills * weighted
-        by_variance, by_lambda = block.weigh(-lam * lam * slope, rows), -lam * mills_delta
+        # The rows are the equations for β, σ² and λ, each to be multiplied by z.
+        left = np.empty((p + 2, len(g)))
+        by_g = block.weigh(-lam * delta, rows)
+        np.multiply(x, by_g, out=left[:p])
+        left[-2], left[-1] = block.weigh(-lam * lam * slope, rows), mills * by_g
         if by_model:
             kappa4 = lam**4 * (2 * delta * (1 - delta) + slope * (2 * mills + g))
             fourth = kappa4 + 2 * (variance - lam * lam * delta) ** 2
             own = variances[k]
-            own[of_x, of_x] = -lam * lam * (x_delta @ x.T)
-            own[of_x, -2] = own[-2, of_x] = x @ kappa3
-            own[of_x, -1] = own[-1, of_x] = -lam * lam * (x @ mills_delta)
+            own[second_step, :p] = lam * cross(left, x)
+            own[second_step, -1] = lam * left.dot(mills)
+            own[:, -2] = own[-2]
             own[-2, -2] = block.weigh(fourth, rows).sum()
-            own[-2, -1] = own[-1, -2] = mills @ kappa3
-            own[-1, -1] = -lam * lam * (mills @ mills_delta)
         else:
-            v_delta = (block.y[rows] - beta[0] @ x - lam * mills) * weighted
-            by_variance, by_lambda = by_variance - 2 * lam * v_delta, by_lambda + v_delta
-        by_gamma[k, of_x, of_z] = -lam * (x_delta @ z.T)
-        by_gamma[k, -2, of_z], by_gamma[k, -1, of_z] = z @ by_variance, z @ by_lambda
+            v = block.y[rows] - beta[0].dot(x) - lam * mills
+            v_delta = block.weigh(v * delta, rows)
+            left[-2] -= 2 * lam * v_delta
+            left[-1] += v_delta
+        by_gamma[k, second_step, of_z] = cross(left, z)
     return by_gamma, variances

@@ -82,12 +82,26 @@ def term_sizes(terms: tuple[Term, ...], factors: Mapping[str, Factor]) -> dict[s
 def build_design(
     terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor], where: str, *, thresholds: bool
 ) -> FormulaDesign:
-    """Have patsy choose the contrasts and the names, from one made-up row.
-
-    With `thresholds`, factors are coded as if there were an intercept, which is then left out.
-    """
+    """With `thresholds`, factors are coded as if there were an intercept, which is left out."""
     if thresholds and () not in terms:
         terms = ((), *terms)
+    factors = {code: item.factor for code, item in learned.items()}
+    if terms[:1] == ((),) and all(f.levels is None and f.width == 1 for f in factors.values()):
+        # Each term is one column, so there is nothing for patsy to choose.
+        names = [":".join(term) or "Intercept" for term in terms]
+        products: list[Product] = [tuple((code, None) for code in term) for term in terms]
+    else:
+        names, products = _code_with_patsy(terms, learned, where)
+    if not names:
+        raise HeckselectError(f"There are no terms in {where}. Write `~ 1` for an intercept.")
+    skip = int(thresholds)
+    return FormulaDesign(tuple(names[skip:]), factors, tuple(products[skip:]), where)
+
+
+def _code_with_patsy(
+    terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor], where: str
+) -> tuple[list[str], list[Product]]:
+    """Have patsy choose the contrasts and the names, from one made-up row."""
     row = {code: _placeholder(code, item, where) for code, item in learned.items()}
     patsy_terms = [patsy.Term([patsy.LookupFactor(code) for code in term]) for term in terms]
     try:
@@ -99,16 +113,10 @@ def build_design(
             f"The factors of {where} cannot be coded: {getattr(error, 'message', error)}. "
             "A reference level must occur on the rows that the equation uses."
         ) from error
-    products = tuple(
-        tuple((f.name(), _contrast(subterm, f)) for f in subterm.factors)
-        for subterms in info.term_codings.values()
-        for subterm in subterms
-    )
-    skip = int(thresholds)
-    if not info.column_names:
-        raise HeckselectError(f"There are no terms in {where}. Write `~ 1` for an intercept.")
-    factors = {code: item.factor for code, item in learned.items()}
-    return FormulaDesign(tuple(info.column_names[skip:]), factors, products[skip:], where)
+    subterms = (subterm for coded in info.term_codings.values() for subterm in coded)
+    return info.column_names, [
+        tuple((f.name(), _contrast(s, f)) for f in s.factors) for s in subterms
+    ]
 
 
 def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:

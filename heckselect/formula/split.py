@@ -84,6 +84,11 @@ def _respell(token: str) -> str:
 def _terms(code: str, equation: str) -> tuple[Term, ...]:
     if not code:
         raise HeckselectError(f"The {equation} equation has nothing after its `~`. {FORM}")
+    names = [name.strip() for name in code.split("+")]
+    if all(
+        name.isidentifier() for name in names
+    ):  # patsy's parser would take a third of a small fit
+        return ((), *((name,) for name in dict.fromkeys(names)))
     try:
         tree = parse_formula(code)
         terms = patsy.ModelDesc.from_formula(tree).rhs_termlist

@@ -12,7 +12,7 @@ from heckselect.types import Booleans, Floats
 
 # The last step is taken without another evaluation, so the estimate is accurate to about the
 # square of this, and the Hessian to about this.
-TOLERANCE = 5e-7
+TOLERANCE = 1e-7
 # A direction with less curvature than this, per row, carries no information.
 FLAT = 1e-10
 MAX_ITERATIONS = 200

@@ -12,6 +12,7 @@ NUMPY: Namespace = SimpleNamespace(**vars(np), special=scipy.special)
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 SQRT_HALF = math.sqrt(0.5)
+_NO_UNDERFLOW = -10.0  # even in float32
 
 
 def log_cdf_and_mills(t: Array, xp: Namespace = NUMPY) -> tuple[Array, Array]:
@@ -21,6 +22,9 @@ def log_cdf_and_mills(t: Array, xp: Namespace = NUMPY) -> tuple[Array, Array]:
     Below zero the exponential stays in the logarithm, so neither tail underflows.
     """
     distance = xp.abs(t)
+    if xp is NUMPY and t.size and t.min() > _NO_UNDERFLOW:  # erfc takes a third of the time
+        cdf = np.abs((t > 0) - 0.5 * scipy.special.erfc(SQRT_HALF * distance))
+        return np.log(cdf), np.exp(-0.5 * t * t - LOG_SQRT_2PI) / cdf
     upper = t + distance  # 2t above zero, and 0 below
     decay = xp.exp(-0.125 * upper * upper)
     tail = 0.5 * xp.special.erfcx(SQRT_HALF * distance) * decay

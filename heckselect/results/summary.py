@@ -26,6 +26,7 @@ _COVARIANCES = {
     "HC0": "robust (HC0 sandwich)",
     "cluster": "cluster-robust",
     "bootstrap": "bootstrap",
+    "none": "not computed",
 }
 _STATUS = {"fixed": "(fixed)", "boundary": "(boundary)", "undetermined": "(none)"}
 _FEW_CLUSTERS = 30
@@ -137,7 +138,7 @@ def _right_header(model: ModelInfo, fit: FitInfo, findings: Findings) -> Iterato
     yield "Selected:", f"{model.nobs_selected:,}"
     yield "Unselected:", f"{model.nobs - model.nobs_selected:,}"
     yield "Dropped:", f"{sum(model.dropped.values()):,}"
-    if fit.method != "twostep":
+    if fit.method != "twostep" and not math.isnan(findings.llf):
         label = "Log pseudolikelihood:" if model.is_composite else "Log-likelihood:"
         yield label, f"{findings.llf:.4f}"
 
