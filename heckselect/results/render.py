@@ -8,15 +8,17 @@ from dataclasses import dataclass
 Row = tuple[str, ...]
 
 _NAME_WIDTH = 30  # a longer name gets a line of its own
+_LATEX_NAME_WIDTH = 22
 _ROWS_PER_PAGE = 36
 _STYLE = """<style>
-.heckselect{font-family:system-ui,sans-serif;font-size:13px;width:fit-content;max-width:100%}
+.heckselect{font-family:system-ui,sans-serif;font-size:13px;width:fit-content;max-width:100%;\
+overflow-x:auto}
 .heckselect table{border-collapse:collapse;width:100%;margin:6px 0;table-layout:auto}
 .heckselect table tr{background:none!important}
 .heckselect table td,.heckselect table th{padding:2px 9px;border:0;text-align:right;\
 white-space:nowrap;font-variant-numeric:tabular-nums;font-size:13px}
-.heckselect table .name{text-align:left;font-weight:normal;white-space:normal;max-width:28em;\
-overflow-wrap:break-word}
+.heckselect table .name{text-align:left;font-weight:normal}
+.heckselect table .value{text-align:left;white-space:normal;max-width:28em}
 .heckselect table .label{text-align:left;font-weight:normal;opacity:.7}
 .heckselect table .section th{text-align:left;white-space:normal;padding-top:9px;\
 border-bottom:1px solid #8888}
@@ -24,8 +26,7 @@ border-bottom:1px solid #8888}
 .heckselect p{margin:5px 9px;width:0;min-width:calc(100% - 30px)}
 .heckselect .title{font-size:15px;font-weight:bold}
 .heckselect .alert{border-left:4px solid #d33;background:#dd333318;padding:4px}
-.heckselect .scroll{max-height:44em;overflow-y:auto}
-.heckselect .scroll thead th{position:sticky;top:0;background:Canvas;color:CanvasText}
+.heckselect summary{margin:8px 9px;font-weight:bold;cursor:pointer;display:list-item}
 </style>"""
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -39,6 +40,7 @@ _LATEX = str.maketrans(
 class Section:
     title: str
     rows: tuple[Row, ...]  # a name, then one cell per column
+    fold: str = ""  # HTML folds the sections that have this heading away under it
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,19 +113,26 @@ class Summary:
 
         header = [
             table_row(
-                tag("th", a, "label"), tag("td", b, "name"), tag("th", c, "label"), tag("td", d)
+                tag("th", a, "label"), tag("td", b, "value"), tag("th", c, "label"), tag("td", d)
             )
             for (a, b), (c, d) in self._header
         ]
-        body = []
+        columns = table_row(*(tag("th", name) for name in ("", *self.columns)))
+        bodies: dict[str, list[str]] = {"": []}
         for section in self.sections:
+            body = bodies.setdefault(section.fold, [])
             title = f"<th colspan={len(self.columns) + 1}>{html.escape(section.title)}</th>"
             body += [f"<tr class='section'>{title}</tr>"] * bool(section.title)
             body += [
                 table_row(tag("th", name, "name"), *(tag("td", cell) for cell in cells))
                 for name, *cells in section.rows
             ]
-        columns = table_row(*(tag("th", name) for name in ("", *self.columns)))
+        tables = []
+        for fold, body in bodies.items():
+            table = "\n".join(
+                (f"<table><thead>{columns}</thead><tbody>", *body, "</tbody></table>")
+            )
+            tables.append(f"<details>{tag('summary', fold)}{table}</details>" if fold else table)
         tests = [
             table_row(tag("th", name, "name"), tag("td", result)) for name, result in self.tests
         ]
@@ -133,8 +142,7 @@ class Summary:
             tag("p", self.title, "title"),
             *(tag("p", f"Warning: {alert}", "alert") for alert in self.alerts),
             *("<table>", *header, "</table>"),
-            "<div class='scroll'>" if len(body) > 80 else "<div>",
-            *(f"<table><thead>{columns}</thead><tbody>", *body, "</tbody></table></div>"),
+            *tables,
             *("<table>", *tests, "</table>"),
             *(tag("p", f"Note: {note}") for note in self.notes),
             "</div>",
@@ -146,6 +154,9 @@ class Summary:
 
         def table_row(*cells: str) -> str:
             return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+
+        def spanning(markup: str) -> str:
+            return rf"\multicolumn{{{len(self.columns) + 1}}}{{l}}{{{markup}}} \\"
 
         def paragraph(text: str) -> str:
             return rf"\par\noindent {text.translate(_LATEX)}"
@@ -160,20 +171,21 @@ class Summary:
         is_long = len(self._rows) + len(self.sections) > _ROWS_PER_PAGE
         body = [r"\toprule", table_row("", *self.columns), *[r"\endhead"] * is_long]
         for section in self.sections:
-            title = rf"\textbf{{{section.title.translate(_LATEX)}}}"
-            body += [r"\midrule", rf"\multicolumn{{{len(self.columns) + 1}}}{{l}}{{{title}}} \\"]
+            body += [r"\midrule", spanning(rf"\textbf{{{section.title.translate(_LATEX)}}}")]
             for name, *cells in section.rows:
+                label = name.translate(_LATEX)
+                if len(name) > _LATEX_NAME_WIDTH:
+                    body, label = [*body, spanning(label)], ""
                 numbers = (cell.translate(_LATEX).replace("-", "$-$") for cell in cells)
-                body.append(" & ".join((name.translate(_LATEX), *numbers)) + r" \\")
-        names = r"p{0.22\linewidth}" if any(len(row[0]) > 24 for row in self._rows) else "l"
+                body.append(" & ".join((label, *numbers)) + r" \\")
         header = [table_row(*left, *right) for left, right in self._header]
         lines = [
-            rf"\begingroup\small\noindent\textbf{{{self.title.translate(_LATEX)}}}",
+            rf"\begingroup\footnotesize\tabcolsep=4pt\noindent\textbf{{{self.title.translate(_LATEX)}}}",
             *(paragraph(f"Warning: {alert}") for alert in self.alerts),
-            *(tabular("tabular", r"lp{0.42\linewidth}lr", header) if header else ()),
+            *(tabular("tabular", r"lp{0.36\linewidth}lr", header) if header else ()),
             *tabular(
                 "longtable" if is_long else "tabular",
-                names + "r" * len(self.columns),
+                "l" + "r" * len(self.columns),
                 [*body, r"\bottomrule"],
             ),
             r"\par\smallskip",

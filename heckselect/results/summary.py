@@ -1,6 +1,7 @@
 """What a summary says."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,7 +43,7 @@ def summarize(
         tuple(_left_header(model, fit)),
         tuple(_right_header(model, fit, findings)),
         column_titles(alpha),
-        tuple(_sections(model, parameters, alpha)),
+        tuple(_sections(model, fit, parameters, alpha)),
         tuple((test.name, describe_test(test)) for test in tests),
         (*findings.notes, *fit.notes, *_notes(model, fit)),
     )
@@ -125,7 +126,8 @@ def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
     yield "Outcome:", model.endog_names
     if model.layout.outcome.description:
         yield "Levels:", model.layout.outcome.description
-    yield "Selection:", model.selection_name + f" ({n_domains} domains)" * (n_domains > 1)
+    selection = textwrap.shorten(model.selection_name, 60, placeholder=" ...")
+    yield "Selection:", selection + f" ({n_domains} domains)" * (n_domains > 1)
     yield "Method:", _METHODS.get(fit.method, fit.method)
     yield "Covariance:", covariance
     if model.weighting:
@@ -143,17 +145,23 @@ def _right_header(model: ModelInfo, fit: FitInfo, findings: Findings) -> Iterato
         yield label, f"{findings.llf:.4f}"
 
 
-def _sections(model: ModelInfo, parameters: Parameters, alpha: float) -> Iterator[Section]:
+def _sections(
+    model: ModelInfo, fit: FitInfo, parameters: Parameters, alpha: float
+) -> Iterator[Section]:
     layout, table = model.layout, parameters.table(alpha)
     if layout.outcome.is_linear:
         table.iloc[layout.shared, [2, 3]] = np.nan  # σ = 0 is no hypothesis
+    if not fit.converged:
+        table["std_err"] = np.nan
     cells = format_rows(table)
     for position, status in parameters.status.items():
         cells[position] = (cells[position][0], _STATUS[status], "", "", "", "")
     remaining = iter(cells)
 
-    def section(title: str, names: tuple[str, ...]) -> Section:
-        return Section(title, tuple((name, *next(remaining)) for name in names))
+    def section(title: str, names: tuple[str, ...], fold: str = "") -> Section:
+        return Section(title, tuple((name, *next(remaining)) for name in names), fold)
+
+    fold = f"The {len(layout.domains)} selection equations" * (len(layout.domains) > 4)
 
     for label in layout.outcome.index_labels if layout.outcome_columns else ():
         yield section(
@@ -162,7 +170,7 @@ def _sections(model: ModelInfo, parameters: Parameters, alpha: float) -> Iterato
     for domain, size in zip(layout.domains, model.domain_sizes, strict=True):
         who = f"{domain} ({count(size)})" if len(layout.domains) > 1 else model.selection_name
         if layout.selection_columns:
-            yield section(f"Selection equation: {who}", layout.selection_columns)
+            yield section(f"Selection equation: {who}", layout.selection_columns, fold)
     title = "Thresholds and errors" if layout.outcome.has_thresholds else "Errors"
     yield section(title, parameters.names[layout.shared.start :])
 
