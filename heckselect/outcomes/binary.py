@@ -1,0 +1,61 @@
+"""A binary outcome: the probit model with selection."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from heckselect.errors import HeckselectError, listing
+from heckselect.numerics.bivariate import log_bivariate_cdf
+from heckselect.numerics.chunks import by_chunks
+from heckselect.numerics.normal import NUMPY, log_cdf_and_mills
+from heckselect.outcomes.base import Outcome, RowTerms
+from heckselect.outcomes.levels import read_levels
+from heckselect.types import Array, Floats, Namespace
+
+
+class Binary(Outcome):
+    """y = 1 if f + u > 0, where u is standard normal with correlation ρ to the selection error."""
+
+    title = "Probit model with selection"
+
+    @classmethod
+    def encode(cls, values: Any, name: str) -> tuple[Self, Floats]:
+        levels, codes = read_levels(values, name)
+        seen = np.flatnonzero(np.bincount(codes.astype(np.intp)))
+        levels = tuple(levels[code] for code in seen)
+        if len(levels) > 2:
+            raise HeckselectError(
+                f"A binary outcome has two values, but `{name}` has {len(levels):,} on selected "
+                f"rows: {listing(levels)}. Use heckoprobit if they are ordered classes, "
+                "heckmprobit if they are unordered, or heckman if they are amounts."
+            )
+        return cls(levels), (codes == seen[1]).astype(float)
+
+    @property
+    def description(self) -> str:
+        return f"The event is {self.levels[1]}, against {self.levels[0]}."
+
+    def rows(
+        self,
+        y: Array,
+        f: Array,
+        g: Array,
+        shared: Array,
+        correlations: Array,
+        order: int,
+        xp: Namespace = NUMPY,
+    ) -> RowTerms:
+        """log Φ₂(qf, g; qρ), with q = 2y − 1."""
+        return RowTerms(*log_bivariate_cdf(f[0], g, correlations[0], 2 * y - 1, order, xp))
+
+    def population(self, f: Floats, shared: Floats) -> Floats:
+        return NUMPY.special.ndtr(f)
+
+    def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
+        """P(y = 1 | x, s = 1) = Φ₂(f, g; ρ)/Φ(g)."""
+
+        def event(f: Floats, g: Floats) -> Floats:
+            joint = self.rows(np.ones_like(g), f, g, shared, self.free_correlations(rho), 0).value
+            return np.exp(np.minimum(joint - log_cdf_and_mills(g)[0], 0))[None]
+
+        return by_chunks(event, f, g)
