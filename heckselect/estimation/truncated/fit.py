@@ -1,15 +1,63 @@
-"""The truncated estimator."""
+"""The truncated estimator: search, a last climb on all rows, and the specification check."""
 
-from heckselect.errors import HeckselectError
-from heckselect.estimation.climb import climb, likelihood_estimate
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from heckselect.errors import SpecificationError, listing
+from heckselect.estimation.climb import likelihood_estimate
 from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.likelihood import log_likelihood
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.scales import to_free
+from heckselect.estimation.truncated.check import check_specification, unselected_domains
+from heckselect.estimation.truncated.objective import final_climb, objective, rough_climb
+from heckselect.estimation.truncated.parts import Part, split_domains, thin
+from heckselect.estimation.truncated.search import height, search
 from heckselect.sample import Sample
+from heckselect.types import Floats
+
+_FINALISTS = 3
 
 
 def truncated_estimate(sample: Sample, options: FitOptions) -> Estimate:
-    if options.start is None or options.check:
-        raise HeckselectError("The truncated likelihood needs `start_params` and check=False.")
-    start = to_free(sample, options.start)
-    return likelihood_estimate(sample, climb(sample, start, maxiter=options.maxiter))
+    """The information includes the penalty's curvature. The log-likelihood leaves it out."""
+    parts = split_domains(sample)
+    share = thin(sample, parts)
+    start = _searched(parts, share) if options.start is None else to_free(sample, options.start)
+    maximum = final_climb(parts, start, options.maxiter)
+
+    verdict = check_specification(parts, share, maximum)
+    message = verdict.message
+    if not verdict.passed and options.start is not None:
+        message += " The climb from `start_params` may also have missed the highest maximum."
+    if not verdict.passed and options.check:
+        raise SpecificationError(f"{message} To see the fit anyway, use fit(check=False).")
+
+    warnings = [] if verdict.passed else [message]
+    if verdict.passed and (unselected := unselected_domains(parts, maximum.x)):
+        warnings.append(
+            f"There is no sign of selection in {listing(unselected)}, so its selection equation "
+            "and rho may only fit noise. Do not interpret them or their standard errors."
+        )
+
+    value = log_likelihood(sample, maximum.x)
+    penalty = (
+        "The estimates maximise the log-likelihood less a weak penalty on selection indices "
+        f"below -2 and on |rho| near 1, here {value - maximum.value:.2f}. The standard errors "
+        "allow for it, and the log-likelihood shown leaves it out."
+    )
+    return replace(
+        likelihood_estimate(sample, replace(maximum, value=value)),
+        warnings=tuple(warnings),
+        notes=(message, penalty) if verdict.passed else (penalty,),
+    )
+
+
+def _searched(parts: Sequence[Part], share: Sequence[Part]) -> Floats:
+    """A share of the rows can misjudge close maxima, so all rows choose among its best."""
+    found = search(share)
+    if share is not parts:
+        function = partial(objective, parts)
+        found = [rough_climb(function, maximum.x, parts) for maximum in found[:_FINALISTS]]
+    return max(found, key=height).x

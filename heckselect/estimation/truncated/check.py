@@ -1,0 +1,219 @@
+"""The specification check: the truncated fit must have a lower BIC than each of its rivals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.blocks import Block, Sums
+from heckselect.errors import count
+from heckselect.estimation.truncated.objective import domain_objective, own_positions, rough_climb
+from heckselect.estimation.truncated.parts import Part
+from heckselect.estimation.truncated.rivals import (
+    AnyRival,
+    DomainEffects,
+    Rival,
+    SkewNormal,
+    features,
+)
+from heckselect.numerics.newton import Maximum
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+SHAPE = "skewed or heavy-tailed errors"
+VARIANCE = "an error variance that moves with the covariates"
+MEAN = "a mean that bends or depends on the selection covariates"
+DOMAINS = "a mean or variance of its own in each domain"
+
+_HEAP_ROWS, _HEAP_SHARE = 10, 0.01
+
+_FAILED = "The truncated fit FAILED its specification check:"
+_USE_LEAST_SQUARES = (
+    "Use least squares with robust standard errors or, if the covariates of unselected rows can "
+    "be had, the default likelihood."
+)
+_USE_MORE_DATA = (
+    "There may be selection, so least squares is not safe either. Transform the outcome or add "
+    "terms or, if the covariates of unselected rows can be had, use the default likelihood."
+)
+
+
+class Comparison(NamedTuple):
+    has_selection: bool
+    departures: tuple[str, ...]
+    margin: float  # the rival's BIC less the fit's
+
+    @property
+    def name(self) -> str:
+        if not self.departures:
+            return "least squares"
+        return f"{'selection' if self.has_selection else 'no selection'} with " + " and ".join(
+            self.departures
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    comparisons: tuple[Comparison, ...]  # least squares first
+    n_heaped: int  # rows that share the outcome's least or greatest value, if they are many
+
+    @property
+    def closest(self) -> Comparison:
+        return min(self.comparisons, key=lambda comparison: comparison.margin)
+
+    @property
+    def passed(self) -> bool:
+        return self.closest.margin > 0 and not self.n_heaped
+
+    @property
+    def message(self) -> str:
+        closest = self.closest
+        if self.passed:
+            return (
+                f"Specification check passed: the nearest rival, {closest.name}, has a BIC higher "
+                f"by {closest.margin:.1f}. The estimates still rest on normal errors and a "
+                "correct outcome equation."
+            )
+        if self.n_heaped:
+            return (
+                f"{_FAILED} {count(self.n_heaped)} share the outcome's lowest or highest value, so "
+                "it is censored or discrete, and the truncated likelihood mistakes that edge for "
+                "selection. Use a model for such outcomes, such as a tobit or a probit."
+            )
+        finding = f"{closest.name} explains the data better (BIC lower by {-closest.margin:.1f})."
+        if not closest.departures:
+            finding = (
+                f"least squares fits as well (BIC lower by {-closest.margin:.1f}), so there is "
+                "no sign of selection."
+            )
+        elif self.comparisons[0].margin <= 0:
+            finding += " Least squares also fits as well, so there is no sign of selection."
+        elif not closest.has_selection:
+            finding += " The truncated likelihood can mistake that for selection."
+        is_selected = closest.has_selection and self.comparisons[0].margin > 0
+        advice = _USE_MORE_DATA if is_selected else _USE_LEAST_SQUARES
+        return f"{_FAILED} {finding} {advice}"
+
+
+def check_specification(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Verdict:
+    """Fit the rivals, first on the `share` of a large sample, and compare them with `fit`."""
+    per_weight, n_rows = _information_scale(parts[0].whole)
+    comparisons = []
+    for departures, rival in _rivals(parts, fit.x):
+        start = rival.start(parts, fit.x)
+        if share is not parts and not rival.has_selection:
+            start = rough_climb(partial(rival.objective, share), start, share).x
+        found = rough_climb(partial(rival.objective, parts), start, parts)
+        extra = len(start) - len(fit.x)
+        if not rival.has_selection and {VARIANCE, MEAN} & set(departures):
+            extra += max(len(parts[0].z) - 2, 0)  # for the direction that it borrows from the fit
+        margin = 2 * per_weight * (fit.value - found.value) + extra * np.log(n_rows)
+        comparisons.append(Comparison(rival.has_selection, departures, float(margin)))
+    return Verdict(tuple(comparisons), _n_heaped(parts[0].whole))
+
+
+def unselected_domains(parts: Sequence[Part], theta: Floats) -> list[str]:
+    """The domains whose γ and ρ do not earn their place by BIC, given β and σ."""
+    sample, names = parts[0].whole, []
+    layout, counts = sample.layout, sample.totals.counts[2:]
+    for name, part, fitted, size in zip(
+        layout.domains, parts, theta[layout.by_domain], counts, strict=True
+    ):
+        own, without = own_positions(part), fitted.copy()
+        without[own] = 0
+        gain = domain_objective(part, fitted).value - domain_objective(part, without).value
+        if 2 * gain * size / part.sample.weight < len(own) * np.log(size):
+            names.append(name)
+    return names
+
+
+def _rivals(parts: Sequence[Part], theta: Floats) -> Iterator[tuple[tuple[str, ...], AnyRival]]:
+    """Their extra terms follow the fitted selection index: only there can they mimic it."""
+    sample = parts[0].whole
+    x_mean, z_mean = (total / sample.weight for total in sample.blocks.total(_column_sums))
+    direction = _main_direction(sample.layout.split(theta)[1], z_mean)
+    gram = sample.blocks.total(partial(_gram, direction))[0] / sample.weight
+    p, positions = len(parts[0].x), np.arange(len(gram))
+    none = np.zeros((0, len(gram)))
+    sloping, bending = (_new_columns(gram, positions[:1], positions[1:end]) for end in (2, 3))
+    mean = _new_columns(gram, positions[len(gram) - p :], positions[2 : len(gram) - p])
+
+    plain = Rival(False, False, direction, none, none)
+    yield (), plain
+    for sign in (1, -1):
+        yield (SHAPE,), SkewNormal(sign, x_mean, z_mean)
+    if len(parts) > 1:
+        for n_shifts in (1, 2):
+            yield (DOMAINS,), DomainEffects(plain, x_mean, n_shifts)
+    if len(sloping):
+        yield (VARIANCE,), replace(plain, variance=sloping)
+        yield (SHAPE, VARIANCE), replace(plain, has_shape=True, variance=bending)
+    for base in (plain, replace(plain, has_selection=True)):
+        yield (SHAPE,), replace(base, has_shape=True)
+        if len(bending):
+            yield (VARIANCE,), replace(base, variance=bending)
+        if len(mean):
+            yield (MEAN,), replace(base, mean=mean)
+
+
+def _column_sums(block: Block) -> Sums:
+    return block.weigh(block.x).sum(axis=1), block.weigh(block.z).sum(axis=1)
+
+
+def _main_direction(gamma: Floats, mean: Floats) -> Floats:
+    """The first principal axis of the domains' selection slopes, each scaled to length 1."""
+    # The columns of z are orthonormal, so this removes the constant from each index.
+    slopes = gamma - np.outer(gamma @ mean, mean)
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    slopes = np.where(lengths > 1e-8, slopes / lengths, 0)
+    return np.linalg.svd(slopes)[2][0] if slopes.any() else np.zeros(len(mean))
+
+
+def _gram(direction: Floats, block: Block) -> Sums:
+    columns = features(block, direction)
+    return (block.weigh(columns) @ columns.T,)
+
+
+def _new_columns(gram: Floats, old: np.ndarray, new: np.ndarray) -> Floats:
+    """A map from the features to an orthonormal basis of what `new` ones add to the `old`."""
+    identity = np.eye(len(gram))
+    explained = np.linalg.solve(gram[np.ix_(old, old)], gram[np.ix_(old, new)])
+    residuals = identity[new] - explained.T @ identity[old]
+    variances, axes = np.linalg.eigh(residuals @ gram @ residuals.T)
+    kept = variances > 1e-8
+    return (axes[:, kept] / np.sqrt(variances[kept])).T @ residuals
+
+
+def _n_heaped(sample: Sample) -> int:
+    """The rows at whichever end of the outcome has more, or 0 if they are few."""
+    to_outcome = np.linalg.inv(sample.basis.outcome)[-1]
+
+    def gather(block: Block) -> Sums:
+        counts = np.ones(len(block.y)) if block.counts is None else block.counts
+        return [to_outcome[:-1] @ block.x + to_outcome[-1] * block.y], [counts]
+
+    y, counts = map(np.concatenate, sample.blocks.total(gather))
+    rounding = 1e-12 * np.abs(y).max()
+    heap = max(counts[np.abs(y - end) <= rounding].sum() for end in (y.min(), y.max()))
+    return int(heap) if heap >= max(_HEAP_ROWS, _HEAP_SHARE * counts.sum()) else 0
+
+
+def _information_scale(sample: Sample) -> tuple[float, float]:
+    """What turns the objective into a log-likelihood of independent rows, and how many rows.
+
+    A row with sampling weight w that is in m domains enters v = mw times. Differences in the
+    objective are then about Σv²/Σv times too large, and the rows are worth (Σv)²/Σv².
+    """
+    total, squares = sample.blocks.total(_entries)
+    return total / squares, total**2 / squares
+
+
+def _entries(block: Block) -> Sums:
+    entries = np.zeros(len(block.y))
+    for rows in block.members:
+        entries[rows] += 1
+    entries = block.weigh(entries)
+    counts = 1 if block.counts is None else np.maximum(block.counts, 1)
+    return entries.sum(), (entries * entries / counts).sum()

@@ -1,0 +1,114 @@
+"""Where to start one domain's climb: a grid of selection rules, ranked by the objective."""
+
+import numpy as np
+
+from heckselect.estimation.truncated.objective import correlation_penalty, index_penalty
+from heckselect.estimation.truncated.parts import Part
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.types import Floats
+
+# The mean and standard deviation of g among the members: from selection that is harsh on all
+# rows to selection that touches only one edge of the domain.
+_INDEX_SHAPES = np.array(
+    [(-2, 0.2), (-1.4, 0.8), (-0.5, 0.4), (-0.3, 1.3), (0.7, 0.8), (1.4, 1.8), (3.5, 3)]
+)
+_SAME_DIRECTION = 0.97
+_FREE_RHO = (0.75, -0.75)
+_SEEDED_RHO = (0.8, -0.8, 0.45, -0.45)
+
+
+def free_starts(part: Part, per_sign: int) -> list[Floats]:
+    """Starts for all of a domain's parameters, with β and σ matched to each selection rule.
+
+    Members have mean f + ρσλ and variance σ²(1 − ρ²λ(λ + g)), with λ = φ(g)/Φ(g).
+    """
+    to_beta = part.projector(part.x)
+    least_squares = part.y @ to_beta
+    residual = part.y - least_squares @ part.x
+    gamma = _selection_rules(part, residual)
+    g = gamma @ part.z
+    log_cdf, mills = log_cdf_and_mills(g)
+    absorbed = mills @ to_beta
+    spread = ((mills - absorbed @ part.x) ** 2 - mills * (mills + g)) @ part.shares
+    starts = []
+    for rho in _FREE_RHO:
+        sigma = np.sqrt(residual**2 @ part.shares / (1 + rho**2 * spread))[:, None]
+        beta, s = least_squares - rho * sigma * absorbed, np.log(sigma)
+        values = _values(part, beta @ part.x, g, log_cdf, s, rho)
+        for i in _best_by_direction(values)[:per_sign]:
+            starts.append(np.r_[beta[i], gamma[i], s[i], np.arctanh(rho)])
+    return starts
+
+
+def seeded_starts(part: Part, beta: Floats, s: float) -> list[Floats]:
+    """Given β and s = log σ, the best γ and atanh ρ on the grid for each sign of ρ."""
+    f = beta @ part.x
+    gamma = _selection_rules(part, part.y - f)
+    g = gamma @ part.z
+    log_cdf = log_cdf_and_mills(g)[0]
+    values = np.array([_values(part, f, g, log_cdf, s, rho) for rho in _SEEDED_RHO])
+    starts = []
+    for sign in (1, -1):
+        of_sign = np.where((np.sign(_SEEDED_RHO) == sign)[:, None], values, -np.inf)
+        j, i = np.unravel_index(of_sign.argmax(), values.shape)
+        starts.append(np.r_[gamma[i], np.arctanh(_SEEDED_RHO[j])])
+    return starts
+
+
+def _values(
+    part: Part, f: Floats, g: Floats, log_cdf: Floats, s: Floats | float, rho: float
+) -> Floats:
+    """The objective for each row of `g`."""
+    a = np.arctanh([rho])
+    rows = part.whole.outcome.rows(part.y, f[None], g, np.array([s]), a, 0).value - log_cdf
+    costs = index_penalty(g)[0] + correlation_penalty(a)[0]
+    return np.nan_to_num((rows - part.penalty_rate * costs) @ part.weights, nan=-np.inf)
+
+
+def _best_by_direction(values: Floats) -> np.ndarray:
+    """The best rule of each direction, best first."""
+    size = len(_INDEX_SHAPES)
+    best = values.reshape(-1, size).argmax(axis=1) + np.arange(0, len(values), size)
+    return best[np.argsort(-values[best], kind="stable")]
+
+
+def _selection_rules(part: Part, residual: Floats) -> Floats:
+    """One γ for each direction, either way round, and each shape of the index."""
+    indices = _directions(part, residual)
+    indices = np.concatenate((indices, -indices)) if len(indices) else np.zeros((1, len(part.y)))
+    to_gamma = part.projector(part.z)
+    centres, slopes = _INDEX_SHAPES.T[:, :, None]
+    gamma = centres * to_gamma.sum(axis=0) + slopes * (indices @ to_gamma)[:, None]
+    return gamma.reshape(len(indices) * len(_INDEX_SHAPES), len(part.z))
+
+
+def _directions(part: Part, residual: Floats) -> Floats:
+    """Distinct standardised indices along which selection leaves a trace: (directions, rows).
+
+    Along the true index the covariates are skewed, since one side was cut off, and the residual
+    has a trend, a bend, a rising variance and a falling skew.
+    """
+    shares = part.shares
+    centred = part.z - (part.z @ shares)[:, None]
+    variances, axes = np.linalg.eigh((centred * shares) @ centred.T)
+    varies = variances > 1e-10
+    z = (axes[:, varies] / np.sqrt(variances[varies])).T @ centred
+    if len(z) <= 1:
+        return z
+    weighted = z * shares
+    trend = weighted @ residual
+    rest = residual - residual @ shares - trend @ z
+    bends, bend_axes = np.linalg.eigh((weighted * rest) @ z.T)
+    candidates = (
+        weighted @ (z * z).sum(axis=0),
+        trend,
+        weighted @ rest**2,
+        bend_axes[:, np.abs(bends).argmax()],
+        weighted @ (rest**3 - 3 * (rest**2 @ shares) * rest),
+    )
+    kept: list[Floats] = []
+    for candidate in candidates:
+        length = np.linalg.norm(candidate)
+        if length > 1e-8 and all(abs(candidate @ d) < _SAME_DIRECTION * length for d in kept):
+            kept.append(candidate / length)
+    return np.array(kept) @ z
