@@ -1,6 +1,6 @@
 """Heckman sample-selection models, for one selected sample or many domains."""
 
-from heckselect import simulate
+from heckselect import plots, simulate
 from heckselect.errors import (
     BoundaryWarning,
     ConvergenceWarning,
@@ -8,17 +8,35 @@ from heckselect.errors import (
     HeckselectWarning,
     SpecificationError,
 )
-from heckselect.models import Heckman, heckman
+from heckselect.models import (
+    Heckman,
+    HeckmanMultinomialProbit,
+    HeckmanOrderedProbit,
+    HeckmanProbit,
+    heckman,
+    heckmprobit,
+    heckoprobit,
+    heckprobit,
+)
 from heckselect.results.linear import HeckmanResults
+from heckselect.storage.file import load
 
 __all__ = [
     "BoundaryWarning",
     "ConvergenceWarning",
     "Heckman",
+    "HeckmanMultinomialProbit",
+    "HeckmanOrderedProbit",
+    "HeckmanProbit",
     "HeckmanResults",
     "HeckselectError",
     "HeckselectWarning",
     "SpecificationError",
     "heckman",
+    "heckmprobit",
+    "heckoprobit",
+    "heckprobit",
+    "load",
+    "plots",
     "simulate",
 ]

@@ -30,6 +30,7 @@ class Block:
     weights: Floats | None  # (n,): sampling weights times frequency weights
     counts: Floats | None  # (n,): frequency weights
     positions: Integers  # (n,): where the rows stand in the caller's data
+    number: int = 0  # unique among a model's blocks, so that each can have its own seed
 
     def weigh(self, values: Floats, rows: slice | Integers = slice(None)) -> Floats:
         """Values for `rows`, along the last axis, times those rows' weights."""
@@ -38,6 +39,18 @@ class Block:
 
 def columns_of(matrix: Floats, rows: slice | Integers) -> Floats:
     return matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
+
+
+def thin(stride: int, block: Block) -> Block:
+    """Every `stride`th row."""
+    y, rows = block.y[::stride].copy(), slice(None, None, stride)
+    members = tuple(
+        slice(0, len(y)) if isinstance(own, slice) else own[own % stride == 0] // stride
+        for own in block.members
+    )
+    weights, counts = (None if w is None else w[rows].copy() for w in (block.weights, block.counts))
+    z, x = block.z[:, rows].copy(), block.x[:, rows].copy()
+    return Block(z, x, y, members, weights, counts, block.positions[rows], block.number)
 
 
 class Blocks(Protocol):

@@ -4,8 +4,11 @@ import importlib
 import inspect
 import warnings
 from collections.abc import Collection
+from numbers import Integral
 from types import ModuleType
 from typing import SupportsInt
+
+import numpy as np
 
 
 class HeckselectError(ValueError):
@@ -44,6 +47,16 @@ def check_choice(option: str, value: object, valid: Collection[str]) -> None:
     """Refuse a value that is not one of `valid`."""
     if not isinstance(value, str) or value not in valid:
         raise HeckselectError(f"Unknown {option} {value!r}. Use one of: {listing(valid, 50)}.")
+
+
+def check_count(option: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise HeckselectError(f"`{option}` must be a whole number from {least} up, not {value!r}.")
+
+
+def check_flag(option: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise HeckselectError(f"`{option}` must be True or False, not {value!r}.")
 
 
 def check_keywords(where: str, given: Collection[str], valid: Collection[str]) -> None:

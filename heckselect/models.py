@@ -13,27 +13,36 @@ from heckselect.errors import (
     BoundaryWarning,
     ConvergenceWarning,
     HeckselectError,
+    HeckselectWarning,
     check_choice,
     check_keywords,
     warn,
 )
-from heckselect.estimation.covariance import Clusters, theta_covariance
-from heckselect.estimation.methods import estimate
+from heckselect.estimation.covariance import Clusters
+from heckselect.estimation.fit import run_fit
 from heckselect.estimation.options import covariance_type, fit_options
-from heckselect.estimation.report import report
 from heckselect.formula.build import caller_scope, dataset_from_formula
 from heckselect.numerics.newton import MAX_ITERATIONS
 from heckselect.outcomes.base import Outcome
+from heckselect.outcomes.binary import Binary
 from heckselect.outcomes.continuous import Continuous
-from heckselect.results.inference import Parameters
-from heckselect.results.info import FitInfo, ModelInfo
+from heckselect.outcomes.multinomial import Multinomial
+from heckselect.outcomes.ordered import Ordered
+from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
 from heckselect.sample import build_sample
 from heckselect.types import Integers
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (
-    *("method", "cov_type", "cov_kwds", "maxiter", "start_params", "fix_rho", "common_rho"),
+    "method",
+    "cov_type",
+    "cov_kwds",
+    "maxiter",
+    "start_params",
+    "fix_rho",
+    "common_rho",
+    "search",
     "check",
 )
 
@@ -145,6 +154,7 @@ class SelectionModel:
         start_params: Any = None,
         fix_rho: Any = None,
         common_rho: bool = False,
+        search: str = "local",
         check: bool = True,
         **unknown: Any,
     ) -> HeckmanResults:
@@ -157,10 +167,11 @@ class SelectionModel:
             estimator for a continuous outcome, and "sequential" for any other. "sequential"
             fits the probits, then the rest by maximum likelihood.
         cov_type
-            "nonrobust", "opg", "HC0" (or "robust") or "cluster". The default is "nonrobust",
-            but "HC0" with several domains or sampling weights.
+            "nonrobust", "opg", "HC0" (or "robust"), "cluster" or "bootstrap". The default is
+            "nonrobust", but "HC0" with several domains or sampling weights.
         cov_kwds
-            For "cluster", `{"groups": ...}`: a column's name, or one label per row.
+            For "cluster", `groups`: a column's name, or one label per row. For "bootstrap",
+            `groups` (to resample clusters), `reps` (1000), `seed` (0), `n_jobs` and `progress`.
         maxiter
             The most Newton steps in each stage.
         start_params
@@ -169,34 +180,28 @@ class SelectionModel:
             Holds ρ at a value: one for all domains, or a dict by domain.
         common_rho
             Estimates one ρ for all domains.
+        search
+            "local" returns the maximum reached from the two-step estimate. "global" also starts
+            from strong correlations, and returns the highest.
         check
             With the truncated likelihood, False returns a fit that fails its specification
             check, with the verdict on its summary, where True raises `SpecificationError`.
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         sample, cov_kwds = self.sample, {} if cov_kwds is None else cov_kwds
-        options = fit_options(sample, method, maxiter, start_params, fix_rho, common_rho, check)
+        options = fit_options(
+            sample, method, maxiter, start_params, fix_rho, common_rho, search, check
+        )
         cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
         clusters = self._clusters(cov_kwds.get("groups"))
 
-        found = estimate(sample, options)
-        reported = report(sample, found, theta_covariance(sample, found, cov_type, clusters))
-        for alert in reported.alerts:
-            warn(alert, BoundaryWarning if found.converged else ConvergenceWarning)
-        fit = FitInfo(
-            options.method,
-            cov_type,
-            found.converged,
-            found.iterations,
-            n_free=sample.layout.size if found.free is None else found.free.shape[1],
-            n_clusters=None if clusters is None else clusters.size,
-            alerts=reported.alerts,
-            notes=found.notes,
+        fit = run_fit(sample, options, cov_type, clusters, cov_kwds)
+        category: type[HeckselectWarning] = (
+            BoundaryWarning if fit.report.status else HeckselectWarning
         )
-        parameters = Parameters(
-            sample.layout, reported.values, reported.covariance, reported.status
-        )
-        return HeckmanResults(self, fit, parameters, options, found)
+        for alert in fit.report.alerts:
+            warn(alert, category if fit.estimate.converged else ConvergenceWarning)
+        return HeckmanResults(self, fit)
 
     def _clusters(self, groups: Any) -> Clusters | None:
         if groups is None:
@@ -215,4 +220,25 @@ class Heckman(SelectionModel):
     outcome_type = Continuous
 
 
+class HeckmanProbit(SelectionModel):
+    """A binary outcome, y = 1 where x'β + u > 0, under the same selection as `Heckman`."""
+
+    outcome_type = Binary
+
+
+class HeckmanOrderedProbit(SelectionModel):
+    """An ordered outcome: x'β + u falls between two thresholds. There is no intercept."""
+
+    outcome_type = Ordered
+
+
+class HeckmanMultinomialProbit(SelectionModel):
+    """An unordered outcome: the class with the highest x'β_j + u_j. The first class is the base."""
+
+    outcome_type = Multinomial
+
+
+heckmprobit = HeckmanMultinomialProbit.from_formula
 heckman = Heckman.from_formula
+heckprobit = HeckmanProbit.from_formula
+heckoprobit = HeckmanOrderedProbit.from_formula

@@ -167,10 +167,10 @@ class Cutter:
             z = z_store[q * (a + c) : q * (b + d)].reshape(q, b - a + d - c)
             positions = np.concatenate((selected[a:b], unselected[c:d]))
             if basis is None:
-                block = self._fill(positions, x, y[a:b], z)
+                block = self._fill(i, positions, x, y[a:b], z)
                 sums = gram_matrices(block)
             else:
-                raw = self._fill(positions, np.empty_like(x), y[a:b], np.empty_like(z))
+                raw = self._fill(i, positions, np.empty_like(x), y[a:b], np.empty_like(z))
                 whole = replace(raw, x=x, z=z)
                 block, sums = condition(basis, self.outcome, raw, whole), squared_lengths(whole)
             return block, sums + block_totals(len(self.outcome.levels), block)
@@ -178,7 +178,7 @@ class Cutter:
         blocks, sums = zip(*threaded_map(make, range(n_blocks)), strict=True)
         return LocalBlocks(blocks), functools.reduce(add, sums)
 
-    def _fill(self, positions: Integers, x: Floats, y: Floats, z: Floats) -> Block:
+    def _fill(self, number: int, positions: Integers, x: Floats, y: Floats, z: Floats) -> Block:
         dataset, rows, selected = self.dataset, self.dataset.rows, positions[: len(y)]
         first, last = int(self.outcome.has_thresholds), len(x) - self.outcome.is_linear
         x[:first], x[last:] = 1, y
@@ -191,7 +191,7 @@ class Cutter:
         members: tuple[slice | Integers, ...] = (slice(0, len(y)),)
         if len(rows.members) > 1:
             members = tuple(_found_in(selected, domain) for domain in rows.members)
-        return Block(z, x, y, members, weights, counts, positions)
+        return Block(z, x, y, members, weights, counts, positions, number)
 
 
 def _found_in(positions: Integers, wanted: Integers) -> Integers:

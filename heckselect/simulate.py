@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from heckselect.errors import HeckselectError
+from heckselect.errors import HeckselectError, check_choice, check_count
 from heckselect.layout import Layout
-from heckselect.outcomes.continuous import Continuous
+from heckselect.outcomes.registry import OUTCOMES
 from heckselect.types import Floats
 
 __all__ = ["Simulated", "domains"]
@@ -31,8 +31,10 @@ def domains(
     n: int = 1000,
     n_domains: int = 1,
     *,
+    outcome: str = "continuous",
     rho: Any = 0.5,
-    sigma: float = 1.0,
+    sigma: float | None = None,
+    n_classes: int | None = None,
     n_regressors: int = 2,
     n_excluded: int = 1,
     share: float | None = None,
@@ -49,10 +51,15 @@ def domains(
         Rows, selected or not.
     n_domains
         The indicators are `s` for one domain, and `s1`, `s2`, … for several.
+    outcome
+        "continuous", "binary", "ordered" or "multinomial". Classes are numbered from 0.
     rho
-        One correlation for all domains, or one for each.
+        One correlation for all domains, or one for each. For a multinomial outcome it is spread
+        over the classes, so that their correlations sum to 0 and their squares to its square.
     sigma
-        The standard deviation of the outcome's error.
+        The standard deviation of a continuous outcome's error. By default 1.
+    n_classes
+        Of an ordered or multinomial outcome. By default 3.
     n_regressors, n_excluded
         The numbers of x and of z columns.
     share
@@ -62,8 +69,17 @@ def domains(
     """
     if np.size(rho) not in (1, n_domains) or not (np.abs(rho) < 1).all():
         raise HeckselectError("`rho` must be one value, or one per domain, inside (-1, 1).")
-    if min(n, n_domains, n_regressors) < 1 or n_excluded < 0 or not sigma > 0:
-        raise HeckselectError("`n`, `n_domains`, `n_regressors` and `sigma` must be positive.")
+    check_choice("outcome", outcome, OUTCOMES)
+    if sigma is not None and (outcome != "continuous" or not sigma > 0):
+        raise HeckselectError("`sigma` is a positive number, for a continuous outcome.")
+    if n_classes is not None and outcome in ("continuous", "binary"):
+        raise HeckselectError("`n_classes` is for an ordered or multinomial outcome.")
+    n_classes = {"continuous": 2, "binary": 2}.get(outcome, 3 if n_classes is None else n_classes)
+    check_count("n", n, least=1)
+    check_count("n_domains", n_domains, least=1)
+    check_count("n_classes", n_classes, least=2)
+    check_count("n_regressors", n_regressors, least=1)
+    check_count("n_excluded", n_excluded, least=0)
     share = 1 - 0.4 ** (1 / n_domains) if share is None else share
     if not 0 < share < 1:
         raise HeckselectError("`share` must lie between 0 and 1.")
@@ -73,9 +89,9 @@ def domains(
     indicators = [f"s{k + 1}" for k in range(n_domains)] if n_domains > 1 else ["s"]
 
     z = rng.standard_normal((len(z_names), n))
-    beta = np.r_[0.5, _slopes(n_regressors, 0)]
-    u = rng.standard_normal(n)
-    y = beta[0] + beta[1:] @ z[:n_regressors] + sigma * u
+    y, u, beta, shared, loadings = _draw_outcome(
+        outcome, z[:n_regressors], sigma or 1, n_classes, rng
+    )
     columns, gammas = dict(zip(z_names, z, strict=True)), []
     for k, name in enumerate(indicators):
         slopes = np.r_[0.7 * _slopes(n_regressors, k + 1), _slopes(n_excluded, k + 2)]
@@ -84,14 +100,39 @@ def domains(
         columns[name] = (gammas[k][0] + slopes @ z + eta > 0).astype(np.int8)
     selected = np.any([columns[name] for name in indicators], axis=0)
 
-    layout = Layout(
-        Continuous(), ("Intercept", *x_names), ("Intercept", *z_names), tuple(indicators)
-    )
+    kind = OUTCOMES[outcome](() if outcome == "continuous" else tuple(range(n_classes)))
+    x_columns = ("Intercept", *x_names)[kind.has_thresholds :]
+    layout = Layout(kind, x_columns, ("Intercept", *z_names), tuple(indicators))
     return Simulated(
         pd.DataFrame({"y": np.where(selected, y, np.nan), "y_full": y} | columns),
         f"y ~ {' + '.join(x_names)} | {' + '.join(indicators)} ~ {' + '.join(z_names)}",
-        pd.Series(np.concatenate((beta, *gammas, [sigma], rho)), index=layout.names),
+        pd.Series(
+            np.concatenate((beta, *gammas, shared, np.outer(rho, loadings).ravel())),
+            index=layout.names,
+        ),
     )
+
+
+def _draw_outcome(
+    outcome: str, x: Floats, sigma: float, n_classes: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """y, the error that selection depends on, β, the shared parameters, and each ρ's share."""
+    if outcome == "multinomial":
+        beta = np.array([np.r_[0.2 * (-1) ** j, _slopes(len(x), j)] for j in range(n_classes - 1)])
+        utilities = rng.standard_normal((n_classes, x.shape[1]))
+        loadings = np.linspace(-1, 1, n_classes)
+        loadings /= np.linalg.norm(loadings)
+        u = loadings @ utilities
+        utilities[1:] += beta[:, :1] + beta[:, 1:] @ x
+        return utilities.argmax(axis=0), u, beta.ravel(), np.zeros(0), loadings[1:]
+    beta, u = np.r_[0.5, _slopes(len(x), 0)], rng.normal(size=x.shape[1:])
+    latent = beta[0] + beta[1:] @ x + sigma * u
+    if outcome == "ordered":
+        cuts = np.sqrt(2) * ndtri(np.arange(1, n_classes) / n_classes)
+        return cuts.searchsorted(latent - beta[0]), u, beta[1:], cuts, np.ones(1)
+    if outcome == "binary":
+        return 1 * (latent > 0), u, beta, np.zeros(0), np.ones(1)
+    return latent, u, beta, np.array([sigma]), np.ones(1)
 
 
 def _slopes(size: int, variant: int) -> Floats:

@@ -8,7 +8,6 @@ from conftest import REFERENCE, reference_model
 FITS = [
     (name, method, cov_type)
     for name, case in REFERENCE.items()
-    if case["model"] == "heckman"
     for method in ("mle", "sequential", "twostep")
     for cov_type in case.get(method, {}).get("bse", ())
 ]

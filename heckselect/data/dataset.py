@@ -15,7 +15,7 @@ from heckselect.types import Booleans, Floats, Integers
 
 MAX_PARAMETERS = 10_000
 OUTCOME, SELECTION = "the outcome equation", "the selection equation"
-_CHUNK_ROWS = 8192
+_CHUNK_ROWS = 16_384
 
 
 class Design(Protocol):
@@ -28,6 +28,10 @@ class Design(Protocol):
     @property
     def variables(self) -> tuple[str, ...]:
         """The raw variables that the columns are made from."""
+
+    @property
+    def sources(self) -> tuple[tuple[str, ...], ...]:
+        """The variables of each column."""
 
     def bind(self, data: Any, *, strict: bool = True) -> "Regressors":
         """Evaluate the design on new data. Rows with a missing value are not `valid`.
@@ -58,9 +62,7 @@ class Regressors:
 
     def chunks(self) -> Iterator[tuple[Integers, Floats]]:
         """The valid rows' positions and matrix, a piece at a time."""
-        positions = self.valid.nonzero()[0]
-        for start in range(0, len(positions), _CHUNK_ROWS):
-            yield (piece := positions[start : start + _CHUNK_ROWS]), self.take(piece)
+        return ((positions, self.take(positions)) for positions in pieces(self.valid))
 
     def times(self, coefficients: Floats) -> Floats:
         """One index per row of `coefficients`, for every row of the data; NaN if not valid."""
@@ -68,6 +70,12 @@ class Regressors:
         for positions, matrix in self.chunks():
             indices[:, positions] = coefficients @ matrix
         return indices
+
+
+def pieces(rows: Booleans) -> list[Integers]:
+    """The positions of a mask, in pieces that fit the processor's cache."""
+    positions = rows.nonzero()[0]
+    return [positions[i : i + _CHUNK_ROWS] for i in range(0, len(positions), _CHUNK_ROWS)]
 
 
 @dataclass(frozen=True)

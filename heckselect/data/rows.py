@@ -33,6 +33,14 @@ class Rows:
     freq_weights: Floats | None  # whole numbers, positive on used rows
     dropped: dict[str, int]  # rows by their first cause, such as "missing educ"
 
+    @property
+    def row_weights(self) -> Floats:
+        """Sampling times frequency weights, and 0 on rows that are not used."""
+        weights = self.used.astype(float)
+        for factor in (self.weights, self.freq_weights):
+            weights[self.used] *= 1 if factor is None else factor[self.used]
+        return weights
+
 
 def choose_rows(
     membership: Membership,

@@ -1,8 +1,10 @@
 """The caller's data frame, read one column at a time."""
 
+import copy
 import difflib
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +44,21 @@ class Table:
         if values.ndim > 1:
             raise HeckselectError(f"The data have several columns named `{name}`. Rename them.")
         return values
+
+    def with_column(self, column: Column) -> "Table":
+        """The same table with one column replaced."""
+        table = copy.copy(self)
+        table._columns = self._columns | {column.name: column}
+        return table
+
+    def with_value(self, name: str, value: Any) -> "Table":
+        """The same table with one value on every row of a column."""
+        one = read_column(
+            name, pd.Series([value], dtype="category" if isinstance(value, str) else None)
+        )
+        if self[name].kind == "boolean" and value in (0, 1):
+            one = replace(one, kind="boolean")
+        return self.with_column(replace(one, values=one.values.repeat(len(self))))
 
     def unknown_name(self, name: str) -> HeckselectError:
         """The error for a name that is no column, with the likeliest reason."""

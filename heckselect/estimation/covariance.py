@@ -27,14 +27,22 @@ def theta_covariance(
 ) -> Floats:
     """Zero along any direction that is restricted or undetermined."""
     jacobian, variance = estimate.moments(cov_type == "nonrobust")
-    if clusters is not None:
-        variance = _cluster_variance(sample, estimate, clusters)
-    elif variance is None:
-        (variance,) = sample.blocks.total(partial(_block_variance, estimate.scores))
+    if variance is None:
+        variance = score_variance(sample, estimate.scores, clusters)
     if cov_type == "opg":
         jacobian = variance
     bread = inverse_along(estimated_directions(estimate), jacobian)
     return bread if variance is jacobian else bread @ variance @ bread.T
+
+
+def score_variance(
+    sample: Sample, scores: Callable[[Block], Floats], clusters: Clusters | None
+) -> Floats:
+    """The sum of outer products of the scores: of rows, or of clusters times G/(G − 1)."""
+    if clusters is None:
+        return sample.blocks.total(partial(_block_variance, scores))[0]
+    sums = sample.blocks.total(partial(_block_cluster_sums, scores, clusters))[0].sums
+    return sums.T @ sums * (clusters.size / (clusters.size - 1))
 
 
 def estimated_directions(estimate: Estimate) -> Floats | None:
@@ -91,8 +99,3 @@ def _block_cluster_sums(
     rows = block.weigh(scores(block))
     sums = np.array([np.bincount(codes, row, len(present)) for row in rows]).T
     return (_ClusterSums(sums, present, clusters.size),)
-
-
-def _cluster_variance(sample: Sample, estimate: Estimate, clusters: Clusters) -> Floats:
-    sums = sample.blocks.total(partial(_block_cluster_sums, estimate.scores, clusters))[0].sums
-    return sums.T @ sums * (clusters.size / (clusters.size - 1))

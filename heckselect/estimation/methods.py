@@ -13,6 +13,7 @@ from heckselect.estimation.likelihood import chain_rows, domain_terms
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.probit import ROUGH, Probits, fit_probits, probit_terms
 from heckselect.estimation.scales import to_free
+from heckselect.estimation.search import higher_maximum
 from heckselect.estimation.truncated.fit import truncated_estimate
 from heckselect.estimation.twostep import mills_regression, start_from_twostep, twostep_estimate
 from heckselect.layout import Layout
@@ -37,6 +38,8 @@ def estimate(sample: Sample, options: FitOptions) -> Estimate:
             tolerance=_tolerance(sample),
             maxiter=options.maxiter,
         )
+        if options.search == "global":
+            maximum = higher_maximum(sample, maximum.x, maximum.value, options) or maximum
         return likelihood_estimate(sample, maximum, restriction)
     probits = fit_probits(sample, _tolerance(sample), options.maxiter)
     if options.method == "twostep":

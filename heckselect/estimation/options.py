@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from heckselect.errors import HeckselectError, check_choice, check_keywords, listing
+from heckselect.errors import (
+    HeckselectError,
+    check_choice,
+    check_count,
+    check_flag,
+    check_keywords,
+    listing,
+)
 from heckselect.estimation.climb import Restriction
 from heckselect.layout import Layout
 from heckselect.numerics.newton import MAX_ITERATIONS
@@ -22,6 +28,7 @@ COV_KEYWORDS = {
     "HC0": (),
     "robust": (),
     "cluster": ("groups",),
+    "bootstrap": ("groups", "reps", "seed", "n_jobs", "progress"),
 }
 
 
@@ -32,6 +39,7 @@ class FitOptions:
     start: Floats | None = None  # on the reported scale
     fixed_rho: Floats | None = None  # (domains, indices), NaN where free
     common_rho: bool = False
+    search: str = "local"
     check: bool = True  # the truncated likelihood's specification check
 
     def restriction(self, layout: Layout) -> Restriction | None:
@@ -53,6 +61,7 @@ def fit_options(
     start_params: Any,
     fix_rho: Any,
     common_rho: bool,
+    search: str,
     check: bool,
 ) -> FitOptions:
     layout = sample.layout
@@ -62,10 +71,15 @@ def fit_options(
     check_count("maxiter", maxiter, least=1)
     check_flag("common_rho", common_rho)
     check_flag("check", check)
+    check_choice("search", search, ("local", "global"))
+    if search == "global" and method != "mle":
+        raise HeckselectError('search="global" needs method="mle".')
     if not check and not sample.truncated:
         raise HeckselectError('Only likelihood="truncated" has a check to turn off.')
     if sample.truncated and method != "mle":
         raise HeckselectError('likelihood="truncated" has no first step. Use method="mle".')
+    if sample.truncated and search == "global" and start_params is not None:
+        raise HeckselectError('With likelihood="truncated", `start_params` replace the search.')
     if sample.truncated and (fix_rho is not None or common_rho):
         raise HeckselectError('likelihood="truncated" cannot restrict rho, which identifies it.')
     if method == "twostep" and (fix_rho is not None or common_rho):
@@ -77,7 +91,9 @@ def fit_options(
     if start_params is not None and method != "mle":
         raise HeckselectError(f'method="{method}" takes no `start_params`; only "mle" does.')
     start = None if start_params is None else _start(layout, start_params)
-    return FitOptions(method, maxiter, start, _fixed_rho(layout, fix_rho), common_rho, check)
+    return FitOptions(
+        method, maxiter, start, _fixed_rho(layout, fix_rho), common_rho, search, check
+    )
 
 
 def covariance_type(sample: Sample, method: str, cov_type: str | None, cov_kwds: Any) -> str:
@@ -101,16 +117,6 @@ def covariance_type(sample: Sample, method: str, cov_type: str | None, cov_kwds:
     if cov_type == "opg" and method != "mle":
         raise HeckselectError('cov_type="opg" is valid only with method="mle". Use "HC0".')
     return "HC0" if cov_type == "robust" else cov_type
-
-
-def check_count(option: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
-        raise HeckselectError(f"`{option}` must be a whole number from {least} up, not {value!r}.")
-
-
-def check_flag(option: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise HeckselectError(f"`{option}` must be True or False, not {value!r}.")
 
 
 def _by_name(option: str, given: Any, names: tuple[str, ...]) -> Floats:

@@ -97,8 +97,13 @@ def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
     )
     culprits = [name for part, name in ranked if part > 0.2 * ranked[0][0]]
     what = f"membership of `{layout.domains[k]}`" if len(layout.domains) > 1 else "selection"
+    advice = "Remove terms that are consequences of the selection, or use fewer terms."
+    if sample.totals.rows[0] == sample.totals.rows[1]:
+        advice = (
+            "The domains do not overlap, and there are no unselected rows to contrast them with."
+        )
+        advice += ' See likelihood="truncated".' * sample.outcome.is_linear
     return HeckselectError(
         f"Complete separation in the selection equation: {what} is predicted perfectly, mainly "
-        f"by {listing(culprits)}, so the probit has no finite estimate. Remove terms that are "
-        "consequences of the selection, or use fewer terms."
+        f"by {listing(culprits)}, so the probit has no finite estimate. {advice}"
     )

@@ -6,9 +6,7 @@ import numpy as np
 
 from heckselect.errors import count, listing
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.scales import to_reported
 from heckselect.layout import Layout
-from heckselect.sample import Sample
 from heckselect.types import Booleans, Floats
 
 # A parameter is undetermined if this much of it lies along a flat direction.
@@ -25,11 +23,20 @@ class Report:
     alerts: tuple[str, ...]  # what is wrong with the fit, for warnings and the summary's top
 
 
-def report(sample: Sample, estimate: Estimate, theta_covariance: Floats) -> Report:
-    layout = sample.layout
-    values, jacobian = to_reported(sample, estimate.theta, estimate.ancillary)
-    covariance = jacobian @ theta_covariance @ jacobian.T
-    covariance = 0.5 * (covariance + covariance.T)
+def report(
+    layout: Layout, estimate: Estimate, values: Floats, jacobian: Floats, covariance: Floats
+) -> Report:
+    """`values` and `jacobian` are from `to_reported`, and `covariance` is that of `values`."""
+    covariance, status = 0.5 * (covariance + covariance.T), statuses(layout, estimate, jacobian)
+    variances = covariance.diagonal()
+    if not (usable := (variances > 0) & (variances < np.inf)).all():
+        status = _marked(~usable, "undetermined") | status
+    for position, label in sorted(status.items(), key=lambda item: item[1] != "fixed"):
+        covariance[position] = covariance[:, position] = 0 if label == "fixed" else np.nan
+    return Report(values, covariance, status, _alerts(layout, estimate, values, status))
+
+
+def statuses(layout: Layout, estimate: Estimate, jacobian: Floats) -> dict[int, str]:
     status: dict[int, str] = {}
     if estimate.free is not None:
         status |= _marked(np.count_nonzero(jacobian @ estimate.free, axis=1) == 0, "fixed")
@@ -41,12 +48,7 @@ def report(sample: Sample, estimate: Estimate, theta_covariance: Floats) -> Repo
         status |= dict.fromkeys(range(first, first + layout.n_indices), "boundary")
         if layout.derived_names and estimate.value is not None:
             status[layout.size + k] = "boundary"
-    variances = covariance.diagonal()
-    if not (usable := (variances > 0) & (variances < np.inf)).all():
-        status = _marked(~usable, "undetermined") | status
-    if lacking := [position for position, label in status.items() if label != "fixed"]:
-        covariance[lacking] = covariance[:, lacking] = np.nan
-    return Report(values, covariance, status, _alerts(layout, estimate, values, status))
+    return status
 
 
 def _marked(mask: Booleans, label: str) -> dict[int, str]:

@@ -34,6 +34,28 @@ class FormulaDesign:
         names = (name for f in self.factors.values() for name in f.expression.variables)
         return tuple(dict.fromkeys(names))
 
+    @property
+    def sources(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(self._variables(p) for p in self.products for _ in range(self._width(p)))
+
+    def involving(self, variable: str) -> tuple[Integers, "FormulaDesign"]:
+        """The positions of the columns that a variable enters, and a design of those alone."""
+        positions = [j for j, variables in enumerate(self.sources) if variable in variables]
+        products = tuple(p for p in self.products if variable in self._variables(p))
+        factors = {code: self.factors[code] for product in products for code, _ in product}
+        names = tuple(self.names[j] for j in positions)
+        return np.array(positions, dtype=np.intp), FormulaDesign(
+            names, factors, products, self.where
+        )
+
+    def _variables(self, product: Product) -> tuple[str, ...]:
+        return tuple(
+            name for code, _ in product for name in self.factors[code].expression.variables
+        )
+
+    def _width(self, product: Product) -> int:
+        return math.prod(self.factors[code].width if c is None else len(c) for code, c in product)
+
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         table = data if isinstance(data, Table) else Table(data)
         rows = complete_rows([factor.expression for factor in self.factors.values()], table)

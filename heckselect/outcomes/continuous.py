@@ -85,3 +85,16 @@ class Continuous(Outcome):
     def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
         """E[y | x, s = 1] = f + ρσ φ(g)/Φ(g)."""
         return f + rho[0] * shared[0] * log_cdf_and_mills(g)[1]
+
+
+class Exponentiated(Continuous):
+    """Predicts exp(y), for an outcome that is a logarithm."""
+
+    def population(self, f: Floats, shared: Floats) -> Floats:
+        """E[exp y | x] = exp(f + σ²/2)."""
+        return np.exp(f + shared[0] ** 2 / 2)
+
+    def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
+        """E[exp y | x, s = 1] = exp(f + σ²/2) Φ(g + ρσ)/Φ(g)."""
+        log_ratio = log_cdf_and_mills(g + rho[0] * shared[0])[0] - log_cdf_and_mills(g)[0]
+        return self.population(f + log_ratio, shared)

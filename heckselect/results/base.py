@@ -1,5 +1,6 @@
 """What every fitted model offers, whatever its indices are."""
 
+import re
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -10,16 +11,17 @@ import pandas as pd
 from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, check_keywords
+from heckselect.errors import HeckselectError, check_keywords, listing
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
-from heckselect.results.prediction import Indices, Target, predict
+from heckselect.results.prediction import Indices, Target, domain_numbers, predict
 from heckselect.results.render import Summary
 from heckselect.results.summary import summarize
+from heckselect.results.tables import TableProtocols, tidy
 from heckselect.types import Floats
 
 
-class SelectionResults(ABC):
+class SelectionResults(TableProtocols, ABC):
     """A fitted selection model, with the vocabulary of statsmodels.
 
     Intervals and tests for ρ are made on atanh ρ, and intervals for σ on log σ.
@@ -173,7 +175,13 @@ class SelectionResults(ABC):
 
     @numerics
     def predict(
-        self, data: Any = None, which: str = "population", domain: Any = None, **unknown: Any
+        self,
+        data: Any = None,
+        which: str = "population",
+        domain: Any = None,
+        *,
+        exponentiate: bool = False,
+        **unknown: Any,
     ) -> pd.Series | pd.DataFrame:
         """Predict for each row of `data`. A row with a missing value gets NaN.
 
@@ -189,9 +197,12 @@ class SelectionResults(ABC):
             "linear" is the index f.
         domain
             A domain's name. Without one, a model with several gives a column for each.
+        exponentiate
+            For an outcome that is a natural logarithm, predicts the mean of exp(outcome) by the
+            exact formula. The exponential of a predicted logarithm is too small.
         """
-        check_keywords("predict", unknown, ("data", "which", "domain"))
-        target = Target.of(self._parameters.layout, which, domain)
+        check_keywords("predict", unknown, ("data", "which", "domain", "exponentiate"))
+        target = self._target(which, domain, exponentiate)
         params = self._parameters.values[: target.layout.size]
         return predict(
             target, self._indices, params, self._data(data, target), strict=data is not None
@@ -212,6 +223,36 @@ class SelectionResults(ABC):
             y = (y[:, None] == np.arange(len(outcome.levels))) + 0 * y[:, None]
         resid = y - self.fittedvalues
         return resid.rename("resid") if isinstance(resid, pd.Series) else resid
+
+    def selection_overlap(self, domain: Any = None) -> pd.DataFrame:
+        """For each row used: its `probability` of selection, if it is a `member`, its `weight`."""
+        if domain is None and len(self.domains) > 1:
+            raise HeckselectError(f"Choose a `domain`: {listing(self.domains)}.")
+        rows, (k,) = self._dataset.rows, domain_numbers(self._parameters.layout, domain)
+        member = np.zeros(len(rows.used), dtype=bool)
+        member[rows.members[k]] = True
+        probability = self.predict(which="selection", domain=domain)
+        return probability.to_frame("probability").assign(member=member, weight=rows.row_weights)[
+            rows.used
+        ]
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """One row per parameter and λ, with its equation, domain, level and term in columns."""
+        return tidy(self._parameters, alpha)
+
+    def save(self, path: Any) -> None:
+        """Write the result to a file that `heckselect.load` reads. It holds no row of data."""
+        from heckselect.storage.file import save  # storage is downstream of results
+
+        save(self, path)
+
+    def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
+        outcome = self._info.endog_names if exponentiate else ""
+        if re.match(r"(\w+\.)?log(10|2|1p)\s*\(", outcome):
+            raise HeckselectError(
+                f"`exponentiate` undoes np.log only, and the outcome is `{outcome}`."
+            )
+        return Target.of(self._parameters.layout, which, domain, exponentiate)
 
     def _data(self, data: Any, target: Target) -> Any:
         """`data` in the form that both designs read."""

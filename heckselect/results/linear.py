@@ -1,81 +1,238 @@
 """The results of a model with linear indices."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from heckselect.blocks import numerics
+from heckselect.errors import HeckselectError, check_keywords
+from heckselect.estimation.climb import ancillary_at
 from heckselect.estimation.covariance import theta_covariance
-from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.fit import Fit
 from heckselect.estimation.likelihood import log_likelihood
-from heckselect.estimation.methods import estimate as run_estimator
+from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.scales import reported_log_likelihood, to_free
+from heckselect.estimation.search import higher_maximum, is_cheap_to_search
+from heckselect.formula.from_arrays import as_variables
 from heckselect.results.base import SelectionResults
+from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
+from heckselect.results.effects import MarginalEffects, marginal_effects
 from heckselect.results.inference import Parameters
 from heckselect.results.info import ChiSquared, Findings, FitInfo
-from heckselect.results.prediction import LinearIndices
-from heckselect.sample import Sample
+from heckselect.results.intervals import Prediction, predict_with_errors
+from heckselect.results.prediction import LinearIndices, domain_numbers
+from heckselect.results.profile import Profile, profile_rho
 
 
-class HeckmanResults(SelectionResults):
+class LinearResults(SelectionResults):
+    """What linear indices allow without the estimation data: the delta method."""
+
+    _indices: LinearIndices
+
+    @numerics
+    def get_prediction(
+        self,
+        data: Any = None,
+        which: str = "population",
+        domain: Any = None,
+        *,
+        exponentiate: bool = False,
+        **unknown: Any,
+    ) -> Prediction:
+        """`predict`, with standard errors and intervals in the result's `summary_frame()`."""
+        check_keywords("get_prediction", unknown, ("data", "which", "domain", "exponentiate"))
+        target, strict = self._target(which, domain, exponentiate), data is not None
+        return predict_with_errors(
+            target, self._indices, self._parameters, self._data(data, target), strict=strict
+        )
+
+    @numerics
+    def get_margeff(
+        self,
+        which: str = "population",
+        at: Any = "overall",
+        domain: Any = None,
+        *,
+        exponentiate: bool = False,
+        variables: Any = None,
+        data: Any = None,
+        **unknown: Any,
+    ) -> MarginalEffects:
+        """Average marginal effects of each variable, through every term and both equations.
+
+        A continuous variable gets a derivative. A factor or a 0/1 variable gets the change from
+        its first level.
+
+        Parameters
+        ----------
+        which, domain, exponentiate
+            The prediction that the effects are on, as in `predict`.
+        at
+            "overall" leaves the variables as observed. "mean" and "median" hold the continuous
+            ones there. A dict holds those that it names. The rest are averaged over.
+        variables
+            The names to report. By default, all.
+        data
+            The rows to average over. By default, those of the fit, with their weights.
+        """
+        check_keywords(
+            "get_margeff", unknown, ("which", "at", "domain", "exponentiate", "variables", "data")
+        )
+        target, indices = self._target(which, domain, exponentiate), self._indices
+        table = self._data(data, target)
+        if self._info.formula is None:
+            x = indices.outcome_design if target.uses_outcome else None
+            z = indices.selection_design if target.uses_selection else None
+            table, x, z = as_variables(x, z, table)
+            indices = LinearIndices(x, z, indices.beta, indices.gamma)
+        weights = self._dataset.rows.row_weights if data is None else np.ones(len(table))
+        return marginal_effects(
+            target,
+            indices,
+            self._parameters,
+            table,
+            weights,
+            at,
+            variables,
+            strict=data is not None,
+        )
+
+
+class HeckmanResults(LinearResults):
     """What `fit` returns for a model with linear indices."""
 
-    def __init__(
-        self,
-        model: Any,
-        fit: FitInfo,
-        parameters: Parameters,
-        options: FitOptions,
-        estimate: Estimate,
-    ) -> None:
-        beta, gamma, _, _ = parameters.layout.split(parameters.values)
+    def __init__(self, model: Any, fit: Fit) -> None:
+        layout, found, report = fit.sample.layout, fit.estimate, fit.report
+        info = FitInfo(
+            fit.options.method,
+            fit.cov_type,
+            found.converged,
+            found.iterations,
+            n_free=layout.size if found.free is None else found.free.shape[1],
+            n_clusters=None if fit.clusters is None else fit.clusters.size,
+            alerts=report.alerts,
+            notes=found.notes,
+        )
+        parameters = Parameters(layout, report.values, report.covariance, report.status)
         designs = model.dataset.outcome.design, model.dataset.selection.design
-        super().__init__(model, fit, parameters, LinearIndices(*designs, beta, gamma))
-        self._options, self._estimate = options, estimate
-
-    @property
-    def _sample(self) -> Sample:
-        return self.model.sample
+        super().__init__(
+            model, info, parameters, LinearIndices(*designs, *layout.split(report.values)[:2])
+        )
+        self._run = fit
 
     @cached_property
     @numerics
     def llf(self) -> float:
         """The objective at the estimate. Only `method="mle"` maximises it."""
-        value = self._estimate.value
+        sample, value = self._run.sample, self._run.estimate.value
         if value is None:
-            if self._estimate.ancillary.on_boundary:
+            if self._run.estimate.ancillary.on_boundary:
                 return math.nan
-            value = log_likelihood(self._sample, to_free(self._sample, self._parameters.values))
-        return reported_log_likelihood(self._sample, value)
+            value = log_likelihood(sample, to_free(sample, self._parameters.values))
+        return reported_log_likelihood(sample, value)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, after "mle". A composite likelihood counts tr(H⁻¹J) parameters."""
+        return self._criteria[0]
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the same count of parameters as `aic`."""
+        return self._criteria[1]
+
+    @property
+    def replicates(self) -> pd.DataFrame:
+        """The bootstrap's estimates, one row per replicate. A failed one is NaN."""
+        if self._run.bootstrap is None:
+            raise HeckselectError('There are replicates only after fit(cov_type="bootstrap").')
+        return pd.DataFrame(
+            self._run.bootstrap.replicates, columns=list(self._parameters.names), copy=True
+        )
+
+    @numerics
+    def profile_rho(self, values: Any = None, domain: Any = None) -> Profile:
+        """Refit with ρ held at each of `values`: that of `domain`, or all domains' together.
+
+        After a two-step fit the probits stay as they are, as in the sequential estimator.
+        """
+        return profile_rho(self._run, values, domain_numbers(self._parameters.layout, domain))
+
+    @numerics
+    def diagnostics(self) -> Diagnostics:
+        """Tests of selection and normality, the strength of identification, the plain fit."""
+        selection = self._indices.selection_design
+        return diagnose(
+            self._info, self._fit, self._parameters, self._run, selection, self._likelihood_ratio
+        )
+
+    @numerics
+    def compare_uncorrected(self) -> pd.DataFrame:
+        """The outcome equation beside the fit that ignores selection, with standard errors."""
+        return compare_with_uncorrected(self._parameters, self._run)
 
     @cached_property
     @numerics
     def _findings(self) -> Findings:
-        return Findings(self.llf, *self._criteria(), self._likelihood_ratio())
+        return Findings(
+            self.llf, *self._criteria, self._likelihood_ratio, tuple(self._other_maximum())
+        )
 
+    @cached_property
+    @numerics
     def _criteria(self) -> tuple[float, float]:
         """AIC and BIC. Sampling weights are scaled to a mean of 1."""
         if self.method != "mle":
             return math.nan, math.nan
-        sample, size = self._sample, float(self._fit.n_free)
+        sample, found, size = self._run.sample, self._run.estimate, float(self._fit.n_free)
         to_rows = self.nobs / sample.weight
         if sample.is_composite:
-            information = self._estimate.moments(False)[0]
-            size = to_rows * np.vdot(information, theta_covariance(sample, self._estimate, "HC0"))
+            size = to_rows * np.vdot(
+                found.moments(False)[0], theta_covariance(sample, found, "HC0")
+            )
         deviance = -2 * self.llf * to_rows
         return deviance + 2 * size, deviance + math.log(self.nobs) * size
 
+    @cached_property
     def _likelihood_ratio(self) -> tuple[ChiSquared, ...]:
-        """Valid only where the likelihood is that of independent rows, and is trusted."""
-        sample, options = self._sample, self._options
-        is_valid = self.method == "mle" and self.cov_type in ("nonrobust", "opg")
-        if not is_valid or sample.truncated or options.fixed_rho is not None:
+        run, n_rho = self._run, self._parameters.layout.n_indices
+        if not run.has_likelihood_ratios or run.options.fixed_rho is not None:
             return ()
-        n_rho = sample.layout.n_indices
-        null = run_estimator(sample, FitOptions(fixed_rho=np.zeros((1, n_rho))))
-        assert self._estimate.value is not None and null.value is not None
-        statistic = 2 * (self._estimate.value - null.value)
-        return (ChiSquared("Likelihood-ratio test of no selection", max(statistic, 0), n_rho),)
+        null = estimate(run.sample, FitOptions(fixed_rho=np.zeros((1, n_rho))))
+        assert run.estimate.value is not None and null.value is not None
+        statistic = max(2 * (run.estimate.value - null.value), 0)
+        return (ChiSquared("Likelihood-ratio test of no selection", statistic, n_rho),)
+
+    def _other_maximum(self) -> Iterator[str]:
+        sample, options, found = self._run.sample, self._run.options, self._run.estimate
+        if (
+            self.method != "mle"
+            or options.search == "global"
+            or sample.truncated
+            or not self.converged
+        ):
+            return
+        if not is_cheap_to_search(sample):
+            yield 'A model this large is not searched for other maxima. Use fit(search="global").'
+            return
+        assert found.value is not None
+        if higher := higher_maximum(sample, found.theta, found.value, options):
+            layout = sample.layout
+            ancillary = ancillary_at(layout, higher.x, higher.undetermined)
+            rho = ancillary.values[len(layout.outcome.shared_names) :][
+                : len(layout.names[layout.rho])
+            ]
+            shown = ", ".join(f"{value:.4f}" for value in rho[:6]) + ", ..." * (len(rho) > 6)
+            place = " on the boundary" * bool(ancillary.on_boundary)
+            yield (
+                f"The likelihood has a higher maximum{place}: "
+                f"{reported_log_likelihood(sample, higher.value):.4f}, at rho = {shown}. This fit "
+                "is the maximum nearest to the consistent two-step estimate, and "
+                'fit(search="global") returns the higher one. Two maxima often mean that the '
+                "errors are not normal: see diagnostics()."
+            )

@@ -9,10 +9,11 @@ from scipy.special import ndtr
 
 from heckselect.data.dataset import Design
 from heckselect.data.membership import label_name
-from heckselect.errors import HeckselectError, check_choice, listing
+from heckselect.errors import HeckselectError, check_choice, check_flag, listing
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.outcomes.base import Outcome
+from heckselect.outcomes.continuous import Exponentiated
 from heckselect.types import Floats
 
 OF_OUTCOME_ONLY = ("population", "linear")
@@ -58,24 +59,40 @@ class Target:
     layout: Layout
     which: str
     domains: list[int]  # [0] where the kind does not depend on a domain
+    exponentiate: bool = False
 
     @classmethod
-    def of(cls, layout: Layout, which: str, domain: Any) -> "Target":
+    def of(cls, layout: Layout, which: str, domain: Any, exponentiate: bool = False) -> "Target":
         check_choice("prediction", which, KINDS)
+        check_flag("exponentiate", exponentiate)
+        if exponentiate and (
+            not layout.outcome.is_linear or which in (*OF_SELECTION_ONLY, "linear")
+        ):
+            raise HeckselectError(
+                "`exponentiate` is for the mean of a continuous outcome that is a logarithm."
+            )
         if which in OF_OUTCOME_ONLY:
             if domain is not None:
                 raise HeckselectError(
                     f'which="{which}" is the same for every domain, so it takes no `domain`. '
                     'For a domain\'s own rows use which="conditional".'
                 )
-            return cls(layout, which, [0])
-        if domain is None:
-            return cls(layout, which, list(range(len(layout.domains))))
-        if label_name(domain) not in layout.domains:
-            raise HeckselectError(
-                f"Unknown domain {domain!r}. The domains are {listing(layout.domains)}."
-            )
-        return cls(layout, which, [layout.domains.index(label_name(domain))])
+            return cls(layout, which, [0], exponentiate)
+        return cls(layout, which, domain_numbers(layout, domain), exponentiate)
+
+    @property
+    def description(self) -> str:
+        is_one_of_many = self.uses_selection and len(self.domains) < len(self.layout.domains)
+        domain = f", domain {self.layout.domains[self.domains[0]]}" * is_one_of_many
+        return f"the {self.which} prediction{' of exp(outcome)' * self.exponentiate}{domain}"
+
+    @property
+    def bounds(self) -> str:
+        """The range of the prediction: "probability", "positive" or "none"."""
+        if self.which == "mills" or self.exponentiate:
+            return "positive"
+        is_mean = self.layout.outcome.is_linear and self.which != "selection"
+        return "none" if is_mean or self.which == "linear" else "probability"
 
     @property
     def uses_outcome(self) -> bool:
@@ -105,25 +122,41 @@ class Target:
 
     def evaluate(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
         """One domain's predictions, (labels, rows)."""
-        return _predict(self.layout.outcome, self.which, f, g, shared, rho)
+        outcome = Exponentiated() if self.exponentiate else self.layout.outcome
+        return _predict(outcome, self.which, f, g, shared, rho)
+
+    def labelled(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:
+        """Label (domains, labels, rows) values."""
+        if (columns := self.columns) is None:
+            return pd.Series(values[0, 0], index=index, name=self.which, copy=False)
+        return pd.DataFrame(values.reshape(len(columns), len(index)).T, index, columns, copy=False)
+
+
+def domain_numbers(layout: Layout, domain: Any) -> list[int]:
+    """The domain with this name, or all of them for None."""
+    if domain is None:
+        return list(range(len(layout.domains)))
+    if label_name(domain) not in layout.domains:
+        raise HeckselectError(
+            f"Unknown domain {domain!r}. The domains are {listing(layout.domains)}."
+        )
+    return [layout.domains.index(label_name(domain))]
 
 
 def predict(
     target: Target, indices: Indices, params: Floats, data: Any, *, strict: bool
 ) -> pd.Series | pd.DataFrame:
     _, _, shared, rho = target.layout.split(params)
-    f, g, index = both_indices(target, indices, data, strict=strict)
+    f, g, index = _both_indices(target, indices, data, strict=strict)
     valid = np.isfinite(f).all(axis=0) & np.isfinite(g[0])
     rows = slice(None) if valid.all() else valid.nonzero()[0]
     values = np.full((len(g), max(len(target.labels), 1), len(index)), np.nan)
     for k, of_domain, out in zip(target.domains, g, values, strict=True) if valid.any() else ():
         out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], shared, rho[k])
-    if (columns := target.columns) is None:
-        return pd.Series(values[0, 0], index=index, name=target.which, copy=False)
-    return pd.DataFrame(values.reshape(len(columns), -1).T, index, columns, copy=False)
+    return target.labelled(values, index)
 
 
-def both_indices(
+def _both_indices(
     target: Target, indices: Indices, data: Any, *, strict: bool
 ) -> tuple[Floats, Floats, pd.Index]:
     """f, g and the rows' labels. An index that the target does not use is zero."""
@@ -135,9 +168,13 @@ def both_indices(
         f = np.zeros((target.layout.n_indices, len(index)))
     if not target.uses_selection:
         g = np.zeros((1, len(index)))
-    if f.shape[1] != g.shape[1]:
-        raise HeckselectError("The new `exog` and `exog_select` differ in their number of rows.")
+    refuse_unequal_rows(f.shape[1], g.shape[1])
     return f, g, index
+
+
+def refuse_unequal_rows(n_outcome: int, n_selection: int) -> None:
+    if n_outcome != n_selection:
+        raise HeckselectError("The new `exog` and `exog_select` differ in their number of rows.")
 
 
 def _predict(

@@ -92,13 +92,16 @@ def wald_tests(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterat
     columns = layout.outcome_columns * layout.n_indices
     if slopes := [i for i, column in enumerate(columns) if column != model.intercept]:
         yield wald("Wald test of the outcome slopes", parameters, parameters.selecting(slopes))
-    if (test := no_selection_test(fit, parameters)) is not None:
+    if (test := no_selection_test(model, fit, parameters)) is not None:
         yield test
 
 
-def no_selection_test(fit: FitInfo, parameters: Parameters) -> ChiSquared | None:
-    """None where a ρ was fixed. The two-step's test is on λ, as Heckman's is."""
-    if "fixed" in parameters.status.values():
+def no_selection_test(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> ChiSquared | None:
+    """The two-step's test is on λ, as Heckman's is.
+
+    None where a ρ was fixed, and under the truncated likelihood, where ρ = 0 leaves γ unidentified.
+    """
+    if "fixed" in parameters.status.values() or model.likelihood == "truncated":
         return None
     layout = parameters.layout
     on_lambda = fit.method == "twostep" and bool(layout.outcome_columns)

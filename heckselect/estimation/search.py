@@ -1,0 +1,91 @@
+"""Look for maxima of the likelihood that are higher than the one a fit reached."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from heckselect.blocks import thin
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.options import FitOptions
+from heckselect.estimation.probit import ROUGH
+from heckselect.layout import Layout
+from heckselect.numerics.newton import Maximum
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+_START_RHOS = (-0.76, 0.76, -0.96, 0.96)
+_MOST_DOMAINS_TO_FLIP = 4
+# Work is counted in rows of a one-domain continuous model.
+_SCOUT_WORK, _MOST_WORK = 20_000, 1_000_000
+_ROWS_PER_PARAMETER = 40
+# A share of the rows that ranks a maximum this much lower is right, by three standard errors.
+_CLEARLY_LOWER = 18
+_SAME_RHO = 0.05
+
+
+def higher_maximum(
+    sample: Sample, theta: Floats, value: float, options: FitOptions
+) -> Maximum | None:
+    """The highest maximum above `value` that is reached from strong correlations.
+
+    On a large sample a share of the rows scouts, and the whole sample checks what it finds.
+    """
+    layout, restriction = sample.layout, options.restriction(sample.layout)
+    scout, frozen = _scout(sample), Restriction.none(layout).fixing(layout.rho)
+    rough = partial(climb, scout, tolerance=ROUGH, maxiter=60)
+    own = rough(theta, restriction)
+    seen, best = [theta, own.x], None
+    for start in _starts(layout, own.x, options):
+        found = rough(rough(start, frozen, tolerance=10 * ROUGH).x, restriction)
+        shortfall = (own.value - found.value) * scout.totals.rows[0] / scout.weight
+        if shortfall > _CLEARLY_LOWER or any(_is_same(layout, found.x, other) for other in seen):
+            continue
+        seen.append(found.x)
+        found = climb(sample, found.x, restriction, maxiter=options.maxiter)
+        if found.converged and found.value > value + 1e-6 * sample.weight / sample.totals.rows[0]:
+            best, value = found, found.value
+    return best
+
+
+def is_cheap_to_search(sample: Sample) -> bool:
+    return sample.totals.rows[0] / _stride(sample) * _work_per_row(sample.layout) <= _MOST_WORK
+
+
+def _work_per_row(layout: Layout) -> float:
+    return len(layout.domains) * layout.n_indices**3 * (1 + layout.by_domain.shape[1] / 60) ** 2
+
+
+def _stride(sample: Sample) -> int:
+    rows, layout = sample.totals.rows, sample.layout
+    affordable = rows[0] * _work_per_row(layout) / _SCOUT_WORK
+    sufficient = rows[2:].min() / (_ROWS_PER_PARAMETER * layout.by_domain.shape[1])
+    return max(1, int(min(affordable, sufficient)))
+
+
+def _scout(sample: Sample) -> Sample:
+    sample = sample.pilot or sample
+    stride = _stride(sample)
+    return sample if stride == 1 else sample.with_blocks(sample.blocks.apply(partial(thin, stride)))
+
+
+def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floats]:
+    n_domains, outcome = len(layout.domains), layout.outcome
+    signs = [np.ones(n_domains)]
+    if 1 < n_domains <= _MOST_DOMAINS_TO_FLIP and not options.common_rho:
+        signs += list(1 - 2 * np.eye(n_domains)[: n_domains - (n_domains == 2)])
+    is_free = (
+        np.full(n_domains, True) if options.fixed_rho is None else np.isnan(options.fixed_rho[:, 0])
+    )
+    for axis in np.eye(layout.n_indices) if is_free.any() else ():
+        unit = axis * 0.1 / outcome.strength(axis * 0.1)
+        for pattern in signs:
+            for rho in _START_RHOS if layout.n_indices == 1 else _START_RHOS[:2]:
+                start = theta.copy()
+                free = np.array([outcome.free_correlations(sign * rho * unit) for sign in pattern])
+                layout.split(start)[3][is_free] = free[is_free]
+                yield start
+
+
+def _is_same(layout: Layout, one: Floats, other: Floats) -> bool:
+    return bool(np.abs(one - other)[layout.rho].max() < _SAME_RHO)

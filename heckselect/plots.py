@@ -1,0 +1,98 @@
+"""Plots of a fit. Each takes matplotlib axes, or makes them, and returns them."""
+
+from typing import Any
+
+import numpy as np
+
+from heckselect.errors import check_choice, check_keywords, import_extra
+from heckselect.results.inference import critical_value
+from heckselect.results.profile import Profile
+
+__all__ = ["coefficients", "overlap", "profile", "rho"]
+
+_GUIDE = {"color": "0.5", "linewidth": 0.8}
+
+
+def profile(res: Any, ax: Any = None, *, parameter: str | None = None) -> Any:
+    """The profile likelihood of ρ, or one parameter along it.
+
+    `res` is a fit, or what its `profile_rho()` returned.
+    """
+    curve = res if isinstance(res, Profile) else res.profile_rho()
+    column = parameter or "llf"
+    check_choice("parameter", column, list(curve.table))
+    ax, values = _axes(ax), curve.table[column].sort_index()
+    ax.plot(values.index, values)
+    if np.isfinite(curve.estimate):
+        ax.axvline(curve.estimate, linestyle="--", label="estimate", **_GUIDE)
+    if curve.has_interval:
+        ax.axvspan(*curve.conf_int(), alpha=0.15, label="95% likelihood interval")
+    if parameter is None:
+        # The ends fall so steeply that they would flatten the part that matters.
+        depth = values.max() - values[np.abs(values.index) <= 0.8].min()
+        if depth > 0:
+            ax.set_ylim(values.max() - 1.1 * depth, values.max() + 0.1 * depth)
+    ax.set(xlabel="ρ", xlim=(-1, 1))
+    ax.set_ylabel(parameter or "profile log-likelihood", parse_math=False)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False)
+    return ax
+
+
+def coefficients(
+    res: Any, ax: Any = None, *, terms: list[str] | None = None, alpha: float = 0.05
+) -> Any:
+    """The outcome's slopes with and without the correction, with intervals."""
+    table = res.compare_uncorrected()
+    if terms is None:
+        terms = [
+            name for name in table.index if name.rpartition("].")[2] != res.model.info.intercept
+        ]
+    check_keywords("`terms`", terms, list(table.index))
+    ax, table = _axes(ax), table.loc[terms]
+    for shift, kind in ((-0.12, "corrected"), (0.12, "uncorrected")):
+        margins = critical_value(alpha) * table[f"{kind}_std_err"]
+        ax.errorbar(table[kind], np.arange(len(table)) + shift, xerr=margins, fmt="o", label=kind)
+    _name_rows(ax, terms, f"coefficient, with {100 * (1 - alpha):g}% interval")
+    ax.legend(frameon=False)
+    return ax
+
+
+def rho(res: Any, ax: Any = None, *, alpha: float = 0.05) -> Any:
+    """Each correlation with its interval. One that has none is drawn hollow."""
+    table = res.tidy(alpha).query("equation == 'correlation'")
+    ax, rows = _axes(ax), np.arange(len(table))
+    ax.hlines(rows, table["lower"], table["upper"])
+    faces = np.where(table["std_err"] > 0, "C0", "none")
+    ax.scatter(table["estimate"], rows, edgecolors="C0", facecolors=faces, zorder=3)
+    _name_rows(ax, list(table.index), f"ρ, with {100 * (1 - alpha):g}% interval")
+    ax.set_xlim(-1.05, 1.05)
+    return ax
+
+
+def overlap(res: Any, ax: Any = None, *, domain: Any = None, bins: int = 30) -> Any:
+    """Selection probabilities inside and outside a domain. The correction needs overlap."""
+    table = res.selection_overlap(domain)
+    ax = _axes(ax)
+    for is_member, label in ((True, "selected"), (False, "not selected")):
+        part = table[table["member"] == is_member]
+        if len(part):
+            ax.hist(
+                part["probability"], bins, (0, 1), weights=part["weight"], alpha=0.55, label=label
+            )
+    ax.set_xlabel(
+        "probability of selection" + f" into {domain}" * (domain is not None), parse_math=False
+    )
+    ax.set(ylabel="rows", xlim=(0, 1))
+    ax.legend(frameon=False)
+    return ax
+
+
+def _axes(ax: Any) -> Any:
+    return ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def _name_rows(ax: Any, names: list[str], label: str) -> None:
+    ax.axvline(0, **_GUIDE)
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))

@@ -1,0 +1,162 @@
+"""The delta method for functions of the two indices.
+
+A prediction is differentiated numerically in its few direct arguments (f, g, the shared
+parameters and ρ), and the designs then carry that to the coefficients exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from heckselect.data.dataset import Regressors
+from heckselect.formula.design import FormulaDesign
+from heckselect.results.inference import Parameters, critical_value
+from heckselect.results.prediction import LinearIndices, Target, refuse_unequal_rows
+from heckselect.types import Booleans, Floats, Integers
+
+_FORWARD_STEP = 1e-7
+_CENTRAL_STEP = 1e-4
+_OUTER_STEP = 1e-5  # for differences of central differences
+
+
+class _Zeros:
+    def fill(self, positions: Integers, out: Floats) -> None:
+        out[...] = 0
+
+
+@dataclass(frozen=True)
+class Designs:
+    """Both equations' regressors on the same rows."""
+
+    outcome: Regressors
+    selection: Regressors
+
+    @classmethod
+    def bind(cls, target: Target, indices: LinearIndices, data: Any, *, strict: bool) -> "Designs":
+        """An equation that the target does not use is all zeros, and needs no variables."""
+        x = indices.outcome_design.bind(data, strict=strict) if target.uses_outcome else None
+        z = indices.selection_design.bind(data, strict=strict) if target.uses_selection else None
+
+        def blank(names: tuple[str, ...], other: Any) -> Regressors:
+            return replace(other, design=FormulaDesign(names, {}, (), ""), filler=_Zeros())
+
+        layout = target.layout
+        designs = cls(
+            x or blank(layout.outcome_columns, z), z or blank(layout.selection_columns, x)
+        )
+        refuse_unequal_rows(len(designs.outcome.valid), len(designs.selection.valid))
+        return designs
+
+    @property
+    def valid(self) -> Booleans:
+        return self.outcome.valid & self.selection.valid
+
+    def take(self, positions: Integers) -> tuple[Floats, Floats]:
+        return self.outcome.take(positions), self.selection.take(positions)
+
+
+@dataclass(frozen=True)
+class Local:
+    """One domain's prediction, as a function of the indices and of that domain's parameters."""
+
+    target: Target
+    parameters: Parameters
+    domain: int
+
+    @property
+    def positions(self) -> Integers:
+        """Of β, γ_k, the shared parameters and ρ_k among all parameters."""
+        return self.target.layout.by_domain[self.domain]
+
+    @property
+    def _tail(self) -> Floats:
+        layout = self.target.layout
+        return self.parameters.values[
+            self.positions[-layout.n_indices - len(layout.outcome.shared_names) :]
+        ]
+
+    @property
+    def _unit(self) -> float:
+        """The scale of f, and of σ."""
+        return self._tail[0] if self.target.layout.outcome.is_linear else 1.0
+
+    def indices(self, x: Floats, z: Floats) -> Floats:
+        """The rows of f, then g."""
+        beta, gamma, _, _ = self.target.layout.split(self.parameters.values)
+        return np.vstack((beta.dot(x), gamma[self.domain].dot(z)))
+
+    def values(self, indices: Floats) -> tuple[Floats, Floats]:
+        """Predictions (labels, rows), and their derivatives (arguments, labels, rows)."""
+        return self._with_gradient(self._evaluate, indices, _FORWARD_STEP)
+
+    def slopes(self, indices: Floats) -> tuple[Floats, Floats]:
+        """The predictions' derivatives in each index, (indices, labels, rows), and theirs."""
+        return self._with_gradient(self._slopes, indices, _OUTER_STEP)
+
+    def chain(self, by_argument: Floats, x: Floats, z: Floats) -> Floats:
+        """Sum (arguments, ..., rows) over rows into (..., parameters at `positions`)."""
+        d = self.target.layout.n_indices
+        parts = [by_f.dot(x.T) for by_f in by_argument[:d]] + [by_argument[d].dot(z.T)]
+        return np.concatenate(
+            [*parts, np.moveaxis(by_argument[d + 1 :].sum(axis=-1), 0, -1)], axis=-1
+        )
+
+    def errors(self, gradients: Floats) -> Floats:
+        """Standard errors from (..., parameters at `positions`). NaN if one used has none."""
+        covariance = self.parameters.covariance[np.ix_(self.positions, self.positions)]
+        variances = np.vecdot(gradients @ np.nan_to_num(covariance), gradients)
+        lacking = gradients[..., np.isnan(covariance.diagonal())].any(axis=-1)
+        return np.where(lacking, np.nan, np.sqrt(np.abs(variances)))
+
+    def _evaluate(self, indices: Floats, tail: Floats) -> Floats:
+        d = self.target.layout.n_indices
+        return self.target.evaluate(indices[:d], indices[d], tail[:-d], tail[-d:])
+
+    def _index_steps(self, size: float) -> Floats:
+        """One row per index, which moves that index. It is zero for one that is not used."""
+        outcome = [self._unit * self.target.uses_outcome] * self.target.layout.n_indices
+        return size * np.diag([*outcome, self.target.uses_selection])[:, :, None]
+
+    def _slopes(self, indices: Floats, tail: Floats) -> Floats:
+        slopes = np.zeros((len(indices), max(len(self.target.labels), 1), indices.shape[1]))
+        for slope, step in zip(slopes, self._index_steps(_CENTRAL_STEP), strict=True):
+            if step.any():
+                rise = self._evaluate(indices + step, tail) - self._evaluate(indices - step, tail)
+                np.divide(rise, 2 * step.sum(), out=slope)
+        return slopes
+
+    def _with_gradient(
+        self, function: Callable[[Floats, Floats], Floats], indices: Floats, size: float
+    ) -> tuple[Floats, Floats]:
+        tail, d = self._tail, self.target.layout.n_indices
+        base = function(indices, tail)
+        gradient = np.zeros((len(indices) + len(tail), *base.shape))
+        for slope, step in zip(gradient, self._index_steps(size), strict=False):
+            if step.any():
+                np.divide(function(indices + step, tail) - base, step.sum(), out=slope)
+        # Each ρ steps towards zero, which is always valid.
+        steps = size * np.r_[np.full(len(tail) - d, self._unit), -np.copysign(1, tail[-d:])]
+        n_used = self.target.uses_outcome * (len(tail) - d * (not self.target.uses_selection))
+        for slope, step in zip(gradient[len(indices) :], np.diag(steps)[:n_used], strict=False):
+            np.divide(function(indices, tail + step) - base, step.sum(), out=slope)
+        return base, gradient
+
+
+def interval(values: Floats, errors: Floats, alpha: float, bounds: str) -> tuple[Floats, Floats]:
+    """Symmetric on the logit scale for a "probability", and on the log scale if "positive"."""
+    margin = critical_value(alpha) * errors
+    if bounds == "none":
+        return values - margin, values + margin
+    with np.errstate(all="ignore"):
+        rest = 1 - values if bounds == "probability" else 1.0
+        factor = np.exp(
+            np.minimum(np.where(values * rest > 0, margin / (values * rest), 0 * margin), 700)
+        )
+        lower, upper = values / factor, values * factor
+        return (
+            (lower / (lower + rest), upper / (upper + rest))
+            if bounds == "probability"
+            else (lower, upper)
+        )

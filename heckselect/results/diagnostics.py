@@ -1,0 +1,178 @@
+"""Checks of a fit: is there selection, is it identified, and are the errors normal?"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from heckselect.blocks import Block, Sums, columns_of
+from heckselect.data.dataset import Design
+from heckselect.estimation.climb import Restriction, climb, likelihood_estimate
+from heckselect.estimation.fit import Fit, analytic_report
+from heckselect.estimation.methods import estimate
+from heckselect.estimation.normality import normality_test
+from heckselect.estimation.options import FitOptions
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.results.inference import Parameters
+from heckselect.results.info import ChiSquared, FitInfo, ModelInfo
+from heckselect.results.render import Section, Summary
+from heckselect.results.summary import describe_test, format_rows, no_selection_test, wald
+
+_NORMALITY = "Moment test of joint normality"
+_WEAK_F, _HIGH_VIF = 10, 30
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics:
+    """Prints as one table, and holds its parts as data frames.
+
+    Attributes
+    ----------
+    tests
+        The statistic, degrees of freedom and p-value of each χ² test.
+    identification
+        By domain: the Wald test of the excluded variables, and how well the outcome's regressors
+        predict the inverse Mills ratio among the members (R², and the VIF 1/(1 − R²)).
+    comparison
+        The outcome equation beside the one that ignores selection.
+    """
+
+    tests: pd.DataFrame
+    identification: pd.DataFrame
+    comparison: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def summary(self) -> Summary:
+        """The table, with `as_text`, `as_html` and `as_latex`."""
+        pairs = self.comparison.to_numpy().reshape(-1, 2)
+        cells = format_rows(
+            pd.DataFrame(np.pad(pairs, ((0, 0), (0, 4)))).set_axis(
+                ["estimate", "std_err", *"abcd"], axis=1
+            )
+        )
+        rows = zip(self.comparison.index, cells[::2], cells[1::2], strict=True)
+        lines = [
+            (name, describe_test(ChiSquared(name, s, int(df))))
+            for name, s, df, _ in self.tests.itertuples()
+        ]
+        notes = []
+        for domain, chi2, df, _, r2, vif in self.identification.itertuples():
+            of = f" of {domain}" * (len(self.identification) > 1)
+            strength = describe_test(ChiSquared("", chi2, int(df))) if df else "there are none"
+            lines += [
+                (f"Wald test of the excluded variables{of}", strength),
+                (f"Mills ratio{of} on the outcome's regressors", f"R2 = {r2:.3f}, VIF = {vif:.1f}"),
+            ]
+            if not chi2 >= _WEAK_F * df > 0 or vif > _HIGH_VIF:
+                notes.append(domain)
+        advice = (
+            f"Identification is weak for {', '.join(notes)}: the correction leans on normality."
+        )
+        return Summary(
+            "Diagnostics",
+            (),
+            (),
+            (),
+            ("corrected", "std err", "uncorrected", "std err"),
+            (Section("Outcome equation", tuple((name, *a[:2], *b[:2]) for name, a, b in rows)),),
+            tuple(lines),
+            (advice,) * bool(notes),
+        )
+
+
+def diagnose(
+    model: ModelInfo,
+    info: FitInfo,
+    parameters: Parameters,
+    fit: Fit,
+    selection: Design,
+    ratio: tuple[ChiSquared, ...],
+) -> Diagnostics:
+    tests = [*_rho_tests(model, info, parameters, fit), *ratio, *_normality(fit)]
+    rows = [(test.statistic, test.df, chdtrc(test.df, test.statistic)) for test in tests]
+    return Diagnostics(
+        pd.DataFrame(rows, [test.name for test in tests], ["statistic", "df", "pvalue"]),
+        _identification(model, parameters, fit, selection),
+        compare_with_uncorrected(parameters, fit),
+    )
+
+
+def compare_with_uncorrected(parameters: Parameters, fit: Fit) -> pd.DataFrame:
+    """At ρ = 0 the likelihood conditional on selection is that of the outcome alone."""
+    sample, layout = replace(fit.sample, truncated=True), fit.sample.layout
+    start = fit.estimate.theta.copy()
+    start[layout.rho] = 0
+    start[layout.shared] *= not layout.outcome.is_linear
+    restriction = Restriction.none(layout).fixing(layout.gamma).fixing(layout.rho)
+    found = likelihood_estimate(sample, climb(sample, start, restriction), restriction)
+    plain = analytic_report(sample, found, fit.analytic_cov_type, fit.clusters)
+    columns = {
+        "corrected": parameters.values,
+        "corrected_std_err": parameters.errors,
+        "uncorrected": plain.values,
+        "uncorrected_std_err": np.sqrt(plain.covariance.diagonal()),
+    }
+    names = [name.removeprefix("outcome.") for name in parameters.names]
+    return pd.DataFrame(columns, names).iloc[layout.beta]
+
+
+def _rho_tests(
+    model: ModelInfo, info: FitInfo, parameters: Parameters, fit: Fit
+) -> Iterator[ChiSquared]:
+    layout, d = parameters.layout, parameters.layout.n_indices
+    if (test := no_selection_test(model, info, parameters)) is not None:
+        yield test
+        if len(layout.domains) > 1 and not fit.options.common_rho:
+            rows = parameters.selecting(layout.rho)
+            yield wald("Wald test of equal rho in all domains", parameters, rows[d:] - rows[:-d])
+
+
+def _normality(fit: Fit) -> Iterator[ChiSquared]:
+    """The truncated likelihood has its own check. A two-step fit is tested at the MLE."""
+    if fit.sample.truncated:
+        return
+    found = estimate(fit.sample, FitOptions()) if fit.options.method == "twostep" else fit.estimate
+    if found.ancillary.on_boundary or not found.converged:
+        yield ChiSquared(_NORMALITY, math.nan, 0)
+    else:
+        yield ChiSquared(_NORMALITY, *normality_test(fit.sample, found, fit.clusters))
+
+
+def _identification(
+    model: ModelInfo, parameters: Parameters, fit: Fit, selection: Design
+) -> pd.DataFrame:
+    layout, excluded = parameters.layout, set(model.excluded)
+    columns = [j for j, variables in enumerate(selection.sources) if excluded & set(variables)]
+    gamma = layout.split(fit.estimate.theta)[1]
+
+    def block_grams(block: Block) -> Sums:
+        grams = []
+        for coefficients, rows in zip(gamma, block.members, strict=True):
+            mills = log_cdf_and_mills(coefficients @ columns_of(block.z, rows))[1]
+            stacked = np.vstack((np.ones_like(mills), columns_of(block.x, rows), mills))
+            grams.append(block.weigh(stacked, rows).dot(stacked.T))
+        return (np.array(grams),)
+
+    rows = []
+    positions = layout.split(np.arange(layout.size))[1][:, columns]
+    for own, gram in zip(positions, fit.sample.blocks.total(block_grams)[0], strict=True):
+        own = own[np.isfinite(parameters.errors[own])]
+        test = (
+            wald("", parameters, parameters.selecting(own))
+            if len(own)
+            else ChiSquared("", math.nan, 0)
+        )
+        centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
+        slopes = np.linalg.lstsq(centred[:-1, :-1], centred[:-1, -1], rcond=1e-12)[0]
+        r2 = min(slopes @ centred[:-1, -1] / centred[-1, -1], 1 - 1e-16)
+        rows.append((test.statistic, test.df, chdtrc(test.df, test.statistic), r2, 1 / (1 - r2)))
+    names = ["excluded_chi2", "excluded_df", "excluded_pvalue", "mills_r2", "mills_vif"]
+    return pd.DataFrame(rows, pd.Index(layout.domains, name="domain"), names)

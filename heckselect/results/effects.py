@@ -1,0 +1,176 @@
+"""Average marginal effects, per raw variable, with delta-method errors."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from heckselect.blocks import Sums, add, threaded_map
+from heckselect.data.dataset import pieces
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError, check_keywords, count
+from heckselect.formula.design import FormulaDesign
+from heckselect.results.changes import Change, Variables
+from heckselect.results.delta import Designs, Local, interval
+from heckselect.results.inference import Parameters
+from heckselect.results.prediction import LinearIndices, Target
+from heckselect.results.render import Section, Summary
+from heckselect.results.summary import column_titles, format_rows
+from heckselect.types import Booleans, Floats, Integers
+
+
+@dataclass(frozen=True, repr=False)
+class MarginalEffects:
+    """Effects by variable and, where there are several, by domain and level.
+
+    Attributes
+    ----------
+    margeff, margeff_se
+        The effects and their standard errors.
+    kinds
+        For each variable: "derivative", the level that it changes from, or "+1" for a variable
+        that enters through a step, such as `I(age > 50)`.
+    """
+
+    margeff: pd.Series
+    margeff_se: pd.Series
+    kinds: dict[str, str]
+    _header: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The effects with standard errors, tests and intervals."""
+        effects, errors = self.margeff, self.margeff_se
+        z = effects / errors.where(errors > 0)
+        lower, upper = interval(effects.to_numpy(), errors.to_numpy(), alpha, "none")
+        columns = {"estimate": effects, "std_err": errors, "z": z, "pvalue": 2 * ndtr(-z.abs())}
+        return pd.DataFrame(columns | {"lower": lower, "upper": upper})
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The table, with `as_text`, `as_html` and `as_latex`."""
+        table = self.summary_frame(alpha)
+        groups: dict[str, list[tuple[str, ...]]] = {}
+        for key, cells in zip(table.index, format_rows(table), strict=True):
+            *group, name = key if isinstance(key, tuple) else (key,)
+            title = ", ".join(
+                f"{what} {label}" for what, label in zip(table.index.names, group, strict=False)
+            )
+            kind = self.kinds[name]
+            label = name if kind == "derivative" else f"{name} ({kind})"
+            groups.setdefault(title, []).append((label, *cells))
+        sections = tuple(Section(title, tuple(rows)) for title, rows in groups.items())
+        return Summary("Marginal effects", (), self._header, (), column_titles(alpha), sections)
+
+
+def marginal_effects(
+    target: Target,
+    indices: LinearIndices,
+    parameters: Parameters,
+    table: Table,
+    weights: Floats,
+    at: Any,
+    wanted: Any,
+    *,
+    strict: bool,
+) -> MarginalEffects:
+    """Average over the rows of `table` that have a positive weight and a prediction."""
+    designs = Designs.bind(target, indices, table, strict=strict)
+    rows: Booleans = designs.valid & (weights > 0)
+    if not rows.any():
+        raise HeckselectError("No row has all the variables that these effects need.")
+    x_design, z_design = designs.outcome.design, designs.selection.design
+    assert isinstance(x_design, FormulaDesign) and isinstance(z_design, FormulaDesign)
+    variables = Variables((x_design, z_design), table, rows)
+    names = (
+        variables.names if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
+    )
+    check_keywords("`variables`", names, variables.names)
+    if not names:
+        raise HeckselectError(f'which="{target.which}" depends on no variable in this model.')
+    if (held := variables.set_to(at, weights)) is not table:
+        designs = Designs.bind(target, indices, held, strict=False)
+        if not designs.valid[rows].all():
+            raise HeckselectError(
+                f"The model has no prediction at {at!r}: check levels and ranges."
+            )
+    changes = [change for name in names for change in variables.changes(name, held)]
+    shares = weights / weights[rows].sum()
+
+    effects, errors = [], []
+    for domain in target.domains:
+        local = Local(target, parameters, domain)
+        sums = functools.partial(_piece_sums, local, designs, changes, shares)
+        values, gradients = functools.reduce(add, threaded_map(sums, pieces(rows)))
+        effects.append(values.T)
+        errors.append(local.errors(gradients).T)
+    index = _index(target, [change.label for change in changes])
+    place = ", ".join(f"{k} = {v}" for k, v in at.items()) if isinstance(at, dict) else at
+    header = (
+        ("On:", target.description),
+        ("At:", str(place)),
+        ("Averaged:", f"over {count(rows.sum())}"),
+    )
+    return MarginalEffects(
+        pd.Series(np.ravel(effects), index, name="estimate"),
+        pd.Series(np.ravel(errors), index, name="std_err"),
+        {change.label: change.kind for change in changes},
+        header,
+    )
+
+
+def _index(target: Target, labels: list[str]) -> pd.Index:
+    levels: dict[str, Any] = {}
+    if len(target.domains) > 1:
+        levels["domain"] = [target.layout.domains[k] for k in target.domains]
+    if target.labels:
+        levels["level"] = target.labels
+    if not levels:
+        return pd.Index(labels, name="variable")
+    return pd.MultiIndex.from_product([*levels.values(), labels], names=[*levels, "variable"])
+
+
+def _piece_sums(
+    local: Local, designs: Designs, changes: list[Change], shares: Floats, positions: Integers
+) -> Sums:
+    """Effects (changes, labels), and their gradients (changes, labels, parameters)."""
+    x, z = designs.take(positions)
+    indices, shares = local.indices(x, z), shares[positions]
+    layout = local.target.layout
+    beta, gamma, _, _ = layout.split(local.parameters.values)
+    d, p = beta.shape
+    if any(change.length is not None for change in changes):
+        slopes, curvatures = (part * shares for part in local.slopes(indices))
+    effects, gradients = [], []
+    for change in changes:
+        of_x, of_z = change.columns
+        before, after = change.before.take(positions), change.after.take(positions)
+        if change.length is None:
+            ends = []
+            for moved_x, moved_z in (before, after):
+                x_end, z_end = x.copy(), z.copy()
+                x_end[of_x], z_end[of_z] = moved_x, moved_z
+                values, gradient = local.values(local.indices(x_end, z_end))
+                ends.append((values.dot(shares), local.chain(gradient * shares, x_end, z_end)))
+            effects.append(ends[1][0] - ends[0][0])
+            gradients.append(ends[1][1] - ends[0][1])
+            continue
+        # The effect is Σ slope × (coefficients · dx), and the parameters move both factors.
+        dx, dz = (
+            (high - low) / change.length[positions] for low, high in zip(before, after, strict=True)
+        )
+        moves = np.vstack((beta[:, of_x].dot(dx), gamma[local.domain, of_z].dot(dz)))
+        gradient = local.chain(np.einsum("ailn,in->aln", curvatures, moves), x, z)
+        for j in range(d):
+            gradient[:, j * p + of_x] += slopes[j].dot(dx.T)
+        gradient[:, d * p + of_z] += slopes[d].dot(dz.T)
+        effects.append(np.einsum("iln,in->l", slopes, moves))
+        gradients.append(gradient)
+    return np.array(effects), np.array(gradients)

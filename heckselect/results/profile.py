@@ -1,0 +1,136 @@
+"""How the fit changes as ρ is held at one value after another."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.blocks import numerics
+from heckselect.errors import HeckselectError, warn
+from heckselect.estimation.climb import Restriction, ancillary_at, climb
+from heckselect.estimation.fit import Fit
+from heckselect.estimation.scales import reported_log_likelihood, to_free, to_reported
+from heckselect.numerics.newton import Maximum
+from heckselect.results.inference import critical_value
+from heckselect.types import Floats, Integers
+
+_GRID = np.r_[-0.99, np.linspace(-0.95, 0.95, 39).round(2), 0.99]
+_EDGE = float(np.arctanh(0.9999))
+
+
+@dataclass(frozen=True)
+class _Slices:
+    """Maxima of the likelihood with some of the correlations held at one value."""
+
+    fit: Fit
+    theta: Floats
+    held: Integers
+
+    def at(self, atanh_rho: float, start: Floats) -> Maximum:
+        sample, start = self.fit.sample, start.copy()
+        start[self.held] = atanh_rho
+        restriction = self.fit.options.restriction(sample.layout) or Restriction.none(sample.layout)
+        if self.fit.options.method != "mle":
+            restriction = restriction.fixing(sample.layout.gamma)
+        return climb(sample, start, restriction.fixing(self.held))
+
+    def along(self, values: Floats) -> list[Maximum]:
+        """Walk outwards from the estimate, so that each climb starts close to its maximum."""
+        found: dict[int, Maximum] = {}
+        order = values.argsort()
+        middle = values[order].searchsorted(self.theta[self.held].mean())
+        for side in (order[middle:], order[:middle][::-1]):
+            start = self.theta
+            for i in side:
+                found[i] = self.at(values[i], start)
+                start = found[i].x if found[i].converged else start
+        return [found[i] for i in range(len(values))]
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The profile likelihood of ρ.
+
+    Attributes
+    ----------
+    table
+        By value of ρ: `llf`, and every parameter. A row is NaN if its fit did not converge.
+    estimate
+        The fit's own ρ, or NaN if the profile holds several that differ.
+    """
+
+    table: pd.DataFrame
+    estimate: float
+    _slices: _Slices
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    def _repr_html_(self) -> str:
+        return self.table.to_html(max_cols=12)
+
+    @property
+    def has_interval(self) -> bool:
+        """Whether likelihood ratios are valid for this fit."""
+        fit = self._slices.fit
+        return fit.has_likelihood_ratios and fit.options.fixed_rho is None
+
+    @numerics
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """The values around the estimate that a likelihood-ratio test does not reject."""
+        from scipy.optimize import brentq  # slow to import
+
+        if not self.has_interval:
+            raise HeckselectError(
+                'A likelihood-based interval needs method="mle" with a free rho, one domain, no '
+                "sampling weights and a model-based covariance. Use res.conf_int() instead."
+            )
+        slices, fit = self._slices, self._slices.fit
+        assert fit.estimate.value is not None
+        cutoff = fit.estimate.value - critical_value(alpha) ** 2 / 2
+        bounds = []
+        for sign in (-1, 1):
+            inner, start = slices.theta[slices.held[0]], slices.theta
+            while sign * inner < _EDGE:
+                outer = inner + sign * 0.1 * max(1, abs(inner))
+                if (found := slices.at(outer, start)).value < cutoff:
+                    inner = brentq(
+                        lambda a, s: slices.at(a, s).value - cutoff, inner, outer, (start,), 1e-10
+                    )
+                    break
+                inner, start = outer, found.x
+            bounds.append(float(np.tanh(inner)) if sign * inner < _EDGE else float(sign))
+        above = self.table.index[self.table["llf"] > reported_log_likelihood(fit.sample, cutoff)]
+        if len(outside := above[(above < bounds[0]) | (above > bounds[1])]):
+            warn(
+                f"The likelihood does not reject rho = {outside[0]:g} either, which lies outside "
+                'this interval: it has another maximum. See fit(search="global").'
+            )
+        return bounds[0], bounds[1]
+
+
+def profile_rho(fit: Fit, values: Any, domains: list[int]) -> Profile:
+    sample, layout = fit.sample, fit.sample.layout
+    if layout.n_indices > 1 or sample.truncated:
+        raise HeckselectError(
+            "A profile needs one correlation per domain, under the default likelihood. For a "
+            "multinomial outcome, compare fits with `fix_rho`."
+        )
+    try:
+        grid = np.ravel(_GRID if values is None else values).astype(float)
+    except (TypeError, ValueError):
+        grid = np.array([np.nan])
+    if not (len(grid) and (np.abs(grid) < 1).all()):
+        raise HeckselectError("The values of rho for a profile must be numbers inside (-1, 1).")
+    params = fit.report.values[: layout.size].copy()
+    params[layout.rho] = params[layout.rho].clip(-0.999999, 0.999999)
+    held = layout.rho.start + np.array(domains)
+    slices = _Slices(replace(fit, bootstrap=None), to_free(sample, params), held)
+    rows = np.full((len(grid), 1 + layout.size), np.nan)
+    for row, found in zip(rows, slices.along(np.arctanh(grid)), strict=True):
+        if found.converged:
+            row[0] = reported_log_likelihood(sample, found.value)
+            row[1:] = to_reported(sample, found.x, ancillary_at(layout, found.x))[0][: layout.size]
+    table = pd.DataFrame(rows, pd.Index(grid, name="held rho"), ["llf", *layout.names])
+    return Profile(table, params[held[0]] if not np.ptp(params[held]) else np.nan, slices)

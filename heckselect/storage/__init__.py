@@ -1,0 +1,1 @@
+"""Results in files: a versioned format that holds no training rows and runs no code."""

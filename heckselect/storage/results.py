@@ -1,0 +1,105 @@
+"""A result as plain values, and the result that is rebuilt from them.
+
+The keys here are the file's format. Changing one needs a new version and a migration.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from heckselect.errors import HeckselectError
+from heckselect.layout import Layout
+from heckselect.outcomes.registry import OUTCOMES
+from heckselect.results.base import SelectionResults
+from heckselect.results.inference import Parameters
+from heckselect.results.info import ChiSquared, Findings, FitInfo, ModelInfo
+from heckselect.results.linear import LinearResults
+from heckselect.results.prediction import LinearIndices
+from heckselect.storage.designs import design_from_state, design_to_state
+
+_MODEL = (
+    "formula endog_names selection_name nobs nobs_selected "
+    "domain_sizes dropped weighting likelihood intercept excluded"
+)
+_FIT = "method cov_type converged iterations n_free n_clusters alerts notes"
+
+
+def _no_rows(*_: Any, **__: Any) -> NoReturn:
+    raise HeckselectError(
+        "A loaded result holds no rows of data. Pass `data` where a method takes it, or fit the "
+        "model again."
+    )
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """What is left of a model without its data."""
+
+    info: ModelInfo
+    dataset = property(_no_rows)
+
+    @property
+    def formula(self) -> str | None:
+        return self.info.formula
+
+    @property
+    def endog_names(self) -> str:
+        return self.info.endog_names
+
+    @property
+    def exog_names(self) -> list[str]:
+        return list(self.info.layout.names)
+
+
+class LoadedResults(LinearResults):
+    """A result with linear indices that was read from a file."""
+
+    diagnostics = profile_rho = compare_uncorrected = _no_rows
+
+    def __init__(self, *parts: Any, findings: Findings) -> None:
+        super().__init__(*parts)
+        self._saved_findings = findings
+
+    @property
+    def _findings(self) -> Findings:
+        return self._saved_findings
+
+
+def results_to_state(results: SelectionResults) -> dict[str, Any]:
+    parameters, findings, indices = results._parameters, results._findings, results._indices
+    assert isinstance(indices, LinearIndices)
+    layout = parameters.layout
+    return {
+        "outcome": next(name for name, kind in OUTCOMES.items() if type(layout.outcome) is kind),
+        "levels": layout.outcome.levels,
+        "columns": (layout.outcome_columns, layout.selection_columns),
+        "domains": layout.domains,
+        "model": {name: getattr(results._info, name) for name in _MODEL.split()},
+        "fit": {name: getattr(results._fit, name) for name in _FIT.split()},
+        "values": parameters.values,
+        "covariance": parameters.covariance,
+        "status": parameters.status,
+        "criteria": (findings.llf, findings.aic, findings.bic),
+        "tests": [(test.name, test.statistic, test.df) for test in findings.tests],
+        "notes": findings.notes,
+        "designs": [design_to_state(d) for d in (indices.outcome_design, indices.selection_design)],
+    }
+
+
+def results_from_state(state: dict[str, Any], functions: Mapping[str, Any]) -> SelectionResults:
+    outcome = OUTCOMES[state["outcome"]](levels=state["levels"])
+    outcome_columns, selection_columns = state["columns"]
+    layout = Layout(outcome, outcome_columns, selection_columns, state["domains"])
+    parameters = Parameters(layout, state["values"], state["covariance"], state["status"])
+    if parameters.covariance.shape != 2 * parameters.values.shape or len(parameters.values) != len(
+        parameters.names
+    ):
+        raise ValueError("the estimates do not match their names")
+    llf, aic, bic = state["criteria"]
+    findings = Findings(
+        llf, aic, bic, tuple(ChiSquared(*test) for test in state["tests"]), state["notes"]
+    )
+    x, z = (design_from_state(design, functions) for design in state["designs"])
+    model, fit = LoadedModel(ModelInfo(layout, **state["model"])), FitInfo(**state["fit"])
+    indices = LinearIndices(x, z, *layout.split(parameters.values)[:2])
+    return LoadedResults(model, fit, parameters, indices, findings=findings)
