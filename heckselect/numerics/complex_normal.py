@@ -13,11 +13,18 @@ from heckselect.numerics.quadrature import is_double
 from heckselect.types import Array, Namespace
 
 
-def rotation(angle: Array, xp: Namespace) -> Array:
-    """exp(i·angle), as (1 + it)²/(1 + t²) with t = tan(angle/2): NumPy vectorises only tan."""
+def polar(size: Array, angle: Array, xp: Namespace) -> Array:
+    """size·exp(i·angle), through t = tan(angle/2), since NumPy vectorises tan but not sin."""
     tangent = xp.tan(0.5 * angle)
-    scale = 2 / (1 + tangent * tangent)
-    return (scale - 1) + 1j * (scale * tangent)
+    scale = 2 * size / (1 + tangent * tangent)
+    return _complex(scale - size, scale * tangent, xp)
+
+
+def _complex(real: Array, imaginary: Array, xp: Namespace) -> Array:
+    """real + i·imaginary, without the two casts that this expression would cost."""
+    number = xp.empty_like(real, dtype=xp.complex128 if is_double(real, xp) else xp.complex64)
+    xp.real(number)[...], xp.imag(number)[...] = real, imaginary
+    return number
 
 
 def complex_cdf(u: Array, v: Array, xp: Namespace) -> tuple[Array, Array, Array]:
@@ -29,8 +36,9 @@ def complex_cdf(u: Array, v: Array, xp: Namespace) -> tuple[Array, Array, Array]
     upper = xp.astype(u > 0, u.dtype)
     sign = 2 * upper - 1
     log_size = 0.5 * (v * v - u * u)
-    log_scale = log_size - upper * (0.5 * (log_size - xp.abs(log_size)))
-    kernel = rotation(-u * v, xp) * xp.exp(log_size - log_scale)
+    deficit = xp.minimum(upper * log_size, xp.zeros_like(u))
+    log_scale = log_size - deficit
+    kernel = polar(xp.exp(deficit), -u * v, xp)
     cdf = _half_erfcx(xp.abs(u), sign * v, xp)
     cdf *= kernel
     cdf *= -sign
@@ -47,10 +55,10 @@ def _half_erfcx(u: Array, v: Array, xp: Namespace) -> Array:
 
     erfcx(s) = 2 p((L − s)/(L + s))/(L + s)² + 1/(√π (L + s)), where p is a polynomial.
     """
-    pole, coefficients = _series(22 if is_double(u, xp) else 14)
+    pole, coefficients = _series(20 if is_double(u, xp) else 14)
     real = u + math.sqrt(2) * pole
     scale = math.sqrt(2) / (real * real + v * v)
-    inverse = real * scale - 1j * (v * scale)
+    inverse = _complex(real * scale, -v * scale, xp)
     ratio = 2 * pole * inverse - 1
     total = coefficients[0] * ratio
     for coefficient in coefficients[1:-1]:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.numerics.chunks import by_chunks, row_slices
-from heckselect.numerics.complex_normal import complex_cdf, rotation
+from heckselect.numerics.complex_normal import complex_cdf, polar
 from heckselect.numerics.normal import LOG_SQRT_2PI, NUMPY, log_cdf_and_mills
 from heckselect.numerics.quadrature import constant
 from heckselect.types import Array, Floats, Namespace
@@ -70,6 +70,10 @@ def log_orthant(
 
 def _midpoints(size: int) -> Floats:
     return np.arange(size) + 0.5
+
+
+def _ramp(size: int) -> Floats:
+    return np.vander(np.arange(size, dtype=float), 2, increasing=True)
 
 
 def _place_nodes(d: Array, r: Array, g: Array, grid: Grid, xp: Namespace) -> tuple[Array, ...]:
@@ -179,9 +183,9 @@ def _integrate(arrays: list[Array], grid: Grid, order: int, xp: Namespace) -> tu
     log_weight = log_weight + theta * (g + 0.5 * theta) + 0.5 * (shift * shift - y * y)
     log_size = xp.sum(log_cdf, axis=1) + (log_weight[..., None] - 0.5 * x * x)
     peak = xp.max(log_size, axis=(1, 2))
-    terms = rotation((y * (g + theta))[..., None] + shift[..., None] * x, xp)
+    angle = (y * (g + theta))[..., None] + shift[..., None] * x
+    terms = polar(xp.exp(log_size - peak[:, None, None]), angle, xp)
     terms *= xp.prod(direction, axis=1) * factor[..., None]
-    terms *= xp.exp(log_size - peak[:, None, None])
     # The sum is positive, unless single precision has lost the phases of a vanishing probability.
     total = xp.sum(xp.real(terms), axis=(1, 2))
     value = peak - LOG_SQRT_2PI + xp.log(xp.abs(total))
@@ -191,14 +195,18 @@ def _integrate(arrays: list[Array], grid: Grid, order: int, xp: Namespace) -> tu
     terms *= (1 / total)[:, None, None]
     z = (theta + 1j * y)[:, None]
     weighted = mills * terms[:, None]
-    by_d, by_g = xp.sum(weighted, axis=3), xp.sum(terms, axis=2)[:, None] * z
+    # b_j is linear in the node's number, so one product gives the sums of λ_j and of b_j λ_j.
+    sums = xp.reshape(weighted, (-1, grid.across)) @ constant(_ramp, grid.across, terms, xp)
+    by_d, by_number = (xp.reshape(sums[:, power], u.shape[:3]) for power in range(2))
+    by_g = xp.sum(terms, axis=2)[:, None] * z
     by_node = xp.concat((by_d, by_d * z, by_g), axis=1)
     first = xp.sum(xp.real(by_node), axis=2)
     if order == 1:
         return value, first
 
     pairs = xp.permute_dims(weighted, (0, 2, 1, 3)) @ xp.permute_dims(mills, (0, 2, 3, 1))
-    same = xp.permute_dims(xp.sum(weighted * (u + 1j * v), axis=3), (0, 2, 1))
+    same = by_d * (u[..., 0] + 1j * v[..., 0]) + by_number * stride[:, None]
+    same = xp.permute_dims(same, (0, 2, 1))
     diagonal = xp.eye(others, dtype=xp.bool, device=d.device)
     pairs = xp.reshape(xp.where(diagonal, -same[..., None], pairs), (rows, y.shape[1], others**2))
     moments = xp.real(xp.concat((xp.ones_like(z), z, z * z), axis=1) @ pairs)
@@ -232,7 +240,7 @@ def selected_choice_probabilities(f: Floats, g: Floats, rho: Floats, resolution:
     minimum of their sum, so the error is small against 1 but not against a tiny probability.
     """
     grid = choose_grid(len(f), np.sqrt(1 - rho @ rho), resolution, NUMPY)
-    offsets = _utility_nodes(len(f), resolution * grid.across / _plain_across(len(f), resolution))
+    offsets = _utility_nodes(len(f), resolution, turning=grid.line * np.abs(rho).max())
     size = CHUNK // (len(f) * grid.line * len(offsets))
     step, y, log_pole = _line(-g, g, np.ones(1), grid, NUMPY)
     v = -np.multiply.outer(rho, y)[:, None, :, None]
@@ -252,11 +260,10 @@ def selected_choice_probabilities(f: Floats, g: Floats, rho: Floats, resolution:
     return shares / shares.sum(axis=0)
 
 
-def _plain_across(classes: int, resolution: float) -> int:
-    return choose_grid(classes, np.ones(1), resolution, NUMPY).across
+def _utility_nodes(classes: int, resolution: float, turning: float = 0.0) -> Floats:
+    """Values of the largest utility less the largest index.
 
-
-def _utility_nodes(classes: int, resolution: float) -> Floats:
-    """Values of the largest utility less the largest index, which has a spread of at most 1."""
-    step = 0.8 / (resolution * math.sqrt(1 + math.log(classes)) ** 1.2)
-    return np.arange(-5.5, 5.75 + math.sqrt(math.log(classes)) / 2, step)
+    Its density narrows as classes are added, and off the real axis it has `turning` radians a unit.
+    """
+    step = 1 / (resolution * (1.05 + 0.55 * math.log(classes) + 0.1 * turning))
+    return np.arange(-5.4, 5.75 + math.sqrt(math.log(classes)) / 2, step)
