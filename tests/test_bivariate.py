@@ -61,15 +61,15 @@ def reference():
 
 def test_matches_mpmath(reference):
     h, k, a, exact = reference
-    assert error(log_cdf(h, k, a)[0], exact) < 1e-9
+    assert error(log_cdf(h, k, a)[0], exact) < 1e-12
     one_by_one = [log_cdf(h[[i]], k[[i]], a[i])[0][0] for i in range(len(h))]
-    assert error(one_by_one, exact) < 1e-9
+    assert error(one_by_one, exact) < 1e-12
 
 
 def test_careful_rule_alone_matches_mpmath(reference):
     *arguments, exact = reference
     other_library = type(NUMPY)(**vars(NUMPY))
-    assert error(log_cdf(*arguments, xp=other_library)[0], exact) < 1e-9
+    assert error(log_cdf(*arguments, xp=other_library)[0], exact) < 1e-12
 
 
 def test_origin_has_its_closed_form():
@@ -103,4 +103,4 @@ def test_ordered_intervals_do_not_cancel(width):
     for f, g, a in zip(*sample_points(12, seed=2), strict=True):
         cuts = np.array([0, (width - f) + f])  # a width that both ends can hold exactly
         found = outcome.rows(np.ones(1), np.array([[f]]), np.array([g]), cuts, np.array([a]), 0)
-        assert error(found.value, exact_log_strip(-f, width - f, g, -a)) < 1e-9
+        assert error(found.value, exact_log_strip(-f, width - f, g, -a)) < 1e-11

@@ -49,7 +49,7 @@ def test_matches_scipy(classes, strength):
     outcome, (y, f, g, *rest), rho = draw(classes, strength, rows=5)
     rows = zip(y.astype(int), f.T, g, strict=True)
     exact = [scipy_log_probability(*row, rho, points=100_000) for row in rows]
-    assert np.abs(outcome.rows(y, f, g, *rest, 0).value - exact).mean() < 1e-3
+    assert np.abs(outcome.rows(y, f, g, *rest, 0).value - exact).mean() < 1e-4
 
 
 @pytest.mark.parametrize("rho", [-0.9, 0.0, 0.6])
