@@ -82,7 +82,7 @@ class Multinomial(Outcome):
                 "if the outcome is an amount."
             )
         f = f.T
-        v = xp.broadcast_to(correlations.T, f.shape)
+        v = xp.broadcast_to(xp.reshape(correlations, (others, -1)).T, f.shape)
         sinh, cosh = xp.sinh(v), xp.cosh(v)
         tau = 1 / xp.sqrt(1 + xp.sum(sinh * sinh, axis=1, keepdims=True))
         n = tau * sinh
