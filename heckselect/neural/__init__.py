@@ -1,0 +1,1 @@
+"""Selection models whose indices are networks. Only this package uses torch."""

@@ -1,0 +1,141 @@
+"""The fitted f and g: the mean of the folds' networks, kept on the CPU."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from heckselect.data.dataset import OUTCOME, SELECTION, Design
+from heckselect.errors import HeckselectError
+from heckselect.neural.inputs import Scaling, Source, as_items, untensored
+from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons, extractor_pair
+from heckselect.neural.training import batches
+from heckselect.results.prediction import IndexValues
+from heckselect.types import Floats
+
+_CPU = torch.device("cpu")
+
+
+def features(extractor: Extractor, inputs: Tensor, fold: int) -> Floats:
+    """A 1 and one fold's features, as (features, rows) in float64."""
+    with torch.no_grad():
+        values = extractor(inputs, slice(fold, fold + 1))[0].numpy(force=True)
+    return np.vstack((np.ones(values.shape[1]), values))
+
+
+@dataclass(frozen=True)
+class FittedIndex:
+    """One equation: the mean over folds of each head times its extractor's features."""
+
+    side: int  # 0 for the outcome equation, 1 for the selection equation
+    scaling: Scaling | None  # None where the inputs are tensors or a Dataset
+    extractor: Extractor
+    heads: Floats  # (folds, indices, 1 + features)
+    batch_size: int
+
+    @classmethod
+    def of(
+        cls, side: int, scaling: Scaling | None, network: Network, heads: Floats, batch_size: int
+    ) -> "FittedIndex":
+        return cls(side, scaling, _for_prediction(network.extractor), heads, batch_size)
+
+    def evaluate(self, data: Any, which: Any, strict: bool, device: torch.device) -> IndexValues:
+        if isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]):
+            data = data[self.side]
+        if self.scaling is None:
+            items = as_items("data", data)
+            index = pd.RangeIndex(len(items))
+            source = Source(items, device)
+            pieces = batches([source], torch.arange(len(items)), self.batch_size)
+            chunks: Iterator[Any] = ((rows.numpy(force=True), x) for rows, x in pieces)
+        else:
+            regressors = self.scaling.design.bind(untensored(data), strict=strict)
+            dtype = torch.float64 if isinstance(self.extractor, Perceptrons) else torch.float32
+            chunks = ((rows, x.to(device, dtype)) for rows, x in self.scaling.chunks(regressors))
+            index = regressors.index
+        extractor = self.extractor if device == _CPU else copy.deepcopy(self.extractor).to(device)
+        heads = self.heads[:, which]
+        values = np.full((heads.shape[1], len(index)), np.nan)
+        for rows, inputs in chunks if len(index) else ():
+            by_fold = [head @ features(extractor, inputs, i) for i, head in enumerate(heads)]
+            values[:, rows] = np.mean(by_fold, axis=0)
+        return IndexValues(values, index)
+
+
+@dataclass(frozen=True)
+class NeuralIndices:
+    f: FittedIndex
+    g: FittedIndex
+    shares_inputs: bool  # both networks read `exog`, so a prediction needs no pair
+    device: torch.device = _CPU
+
+    def outcome(self, data: Any, *, strict: bool) -> IndexValues:
+        return self.f.evaluate(data, slice(None), strict, self.device)
+
+    def selection(self, data: Any, domains: list[int], *, strict: bool) -> IndexValues:
+        return self.g.evaluate(data, domains, strict, self.device)
+
+    def state(self) -> dict[str, Any]:
+        """A flat dict of JSON values and NumPy arrays, for `indices_from_state`."""
+        state: dict[str, Any] = {"shares_inputs": self.shares_inputs}
+        for name, index in {"f": self.f, "g": self.g}.items():
+            extractor, scaling = index.extractor, index.scaling
+            own = {f"weights.{key}": t.numpy() for key, t in extractor.state_dict().items()}
+            own |= {} if scaling is None else {"center": scaling.center, "spread": scaling.spread}
+            hidden = list(extractor.hidden) if isinstance(extractor, Perceptrons) else None
+            rest = {"heads": index.heads, "batch_size": index.batch_size, "hidden": hidden}
+            state |= {f"{name}.{key}": value for key, value in (own | rest).items()}
+        return state
+
+
+def indices_from_state(
+    state: Mapping[str, Any],
+    outcome_design: Design,
+    selection_design: Design,
+    extractor: Any = None,
+) -> NeuralIndices:
+    """Rebuild fitted indices. `extractor` is as the model took it; its weights are not used."""
+    modules, designs = extractor_pair(extractor), (outcome_design, selection_design)
+    indices = []
+    for side, name in enumerate("fg"):
+        own = {key[2:]: value for key, value in state.items() if key.startswith(f"{name}.")}
+        scaling = Scaling(designs[side], own["center"], own["spread"]) if "center" in own else None
+        rebuilt = _extractor_from_state(own, modules[side], (OUTCOME, SELECTION)[side])
+        indices.append(FittedIndex(side, scaling, rebuilt, own["heads"], own["batch_size"]))
+    return NeuralIndices(indices[0], indices[1], state["shares_inputs"])
+
+
+def _extractor_from_state(own: dict[str, Any], module: nn.Module | None, where: str) -> Extractor:
+    if (own["hidden"] is None) == (module is None):
+        needs = "the user's own extractor" if module is None else "the built-in network"
+        raise HeckselectError(
+            f"In the saved model, {where} has {needs}. Pass `extractor` as the model took it."
+        )
+    n_folds, _, n_features = own["heads"].shape
+    extractor: Extractor
+    if module is None:
+        with torch.device("meta"):  # so that nothing is drawn, or allocated beyond the weights
+            extractor = Perceptrons(n_folds, len(own["center"]), own["hidden"])
+    else:
+        extractor = Copies(n_folds, module, n_features - 1)
+    weights = {
+        key.removeprefix("weights."): torch.tensor(values)
+        for key, values in own.items()
+        if key.startswith("weights.")
+    }
+    try:
+        extractor.load_state_dict(weights, assign=module is None)
+    except RuntimeError as error:
+        raise HeckselectError(f"The extractor of {where} is not the saved one: {error}") from error
+    return _for_prediction(extractor)
+
+
+def _for_prediction(extractor: Extractor) -> Extractor:
+    """Float64 keeps a row's prediction from depending on the rows beside it."""
+    extractor = extractor.cpu().eval()
+    return extractor.double() if isinstance(extractor, Perceptrons) else extractor

@@ -1,0 +1,142 @@
+"""The selection models' losses, for your own training loop.
+
+Each takes g as (rows, domains), and `domain` as one integer per row, with −1 for an unselected
+row, or as a 0/1 matrix like g where rows may be in several domains. Values are checked on the
+CPU only, since on a GPU that would make each step wait.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from heckselect.errors import HeckselectError, check_choice, check_count
+from heckselect.neural.objective import is_on_host, joint_losses, selection_losses
+from heckselect.outcomes.base import Outcome
+from heckselect.outcomes.binary import Binary
+from heckselect.outcomes.continuous import Continuous
+from heckselect.outcomes.multinomial import Multinomial
+
+__all__ = ["HeckmanLoss", "HeckmanMultinomialLoss", "HeckmanProbitLoss", "SelectionLoss"]
+
+_REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "mean": torch.mean,
+    "sum": torch.sum,
+    "none": lambda losses: losses,
+}
+
+
+class SelectionLoss(nn.Module):
+    """The first step's loss: −Σ_k [s_k log Φ(g_k) + (1 − s_k) log Φ(−g_k)] for each row."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        check_choice("reduction", reduction, _REDUCTIONS)
+        self.reduction = reduction
+
+    def forward(self, g: Tensor, domain: Tensor) -> Tensor:
+        g = _by_column("g", g, len(domain), g.shape[1] if g.ndim > 1 else 1)
+        return _REDUCTIONS[self.reduction](selection_losses(g, _slots(domain, len(g))))
+
+
+class JointLoss(nn.Module):
+    """−Σ_k [s_k log p(y, s_k = 1 | x) + (1 − s_k) log Φ(−g_k)] for each row.
+
+    The module's parameters are σ and the correlations, on an unconstrained scale. They start at
+    σ = 1 and ρ = 0.
+    """
+
+    def __init__(self, outcome: Outcome, n_domains: int, reduction: str = "mean") -> None:
+        super().__init__()
+        check_count("n_domains", n_domains, least=1)
+        check_choice("reduction", reduction, _REDUCTIONS)
+        self.outcome, self.reduction = outcome, reduction
+        self.shared = nn.Parameter(torch.zeros(len(outcome.shared_names)))
+        self.correlations = nn.Parameter(torch.zeros(n_domains, len(outcome.index_labels)))
+
+    @property
+    def rho(self) -> Tensor:
+        """ρ by domain, detached. A multinomial outcome has a column per class after the first."""
+        free = self.correlations.numpy(force=True).astype(float)
+        rho = np.array([self.outcome.natural_correlations(row)[0] for row in free])
+        return torch.from_numpy(rho if any(self.outcome.index_labels) else rho[:, 0])
+
+    def forward(self, f: Tensor, g: Tensor, y: Tensor, domain: Tensor) -> Tensor:
+        """f and y are ignored on unselected rows. For the second step, pass `g.detach()`."""
+        n, n_domains = len(domain), len(self.correlations)
+        g, y = _by_column("g", g, n, n_domains), _by_column("y", y, n, 1)[0]
+        slots, n_levels = _slots(domain, n_domains), len(self.outcome.levels)
+        if n_levels and is_on_host(y):
+            is_wrong = (y != y.round().clamp(0, n_levels - 1)) & (slots >= 0).any(dim=0)
+            if is_wrong.any():
+                raise HeckselectError(
+                    f"`y` must be a class from 0 to {n_levels - 1} on selected rows, but it "
+                    f"holds {y[is_wrong][0]:g}."
+                )
+        f = self._indices(f, n)
+        g = g.to(torch.promote_types(f.dtype, g.dtype))
+        parameters = self.shared.to(g.dtype), self.correlations.to(g.dtype)
+        losses = joint_losses(self.outcome, f.to(g.dtype), g, y, slots, *parameters)
+        return _REDUCTIONS[self.reduction](losses)
+
+    def _indices(self, f: Tensor, n_rows: int) -> Tensor:
+        return _by_column("f", f, n_rows, 1)
+
+
+class HeckmanLoss(JointLoss):
+    """For a continuous outcome. f is one value per row."""
+
+    def __init__(self, n_domains: int = 1, reduction: str = "mean") -> None:
+        super().__init__(Continuous(), n_domains, reduction)
+
+    @property
+    def sigma(self) -> Tensor:
+        """σ, detached."""
+        return self.shared.detach()[0].exp()
+
+
+class HeckmanProbitLoss(JointLoss):
+    """For an outcome of 0 or 1. f is one value per row, and P(y = 1 | x) = Φ(f)."""
+
+    def __init__(self, n_domains: int = 1, reduction: str = "mean") -> None:
+        super().__init__(Binary((0, 1)), n_domains, reduction)
+
+
+class HeckmanMultinomialLoss(JointLoss):
+    """For classes numbered from 0. f is (rows, classes): a utility for each."""
+
+    def __init__(self, n_classes: int, n_domains: int = 1, reduction: str = "mean") -> None:
+        check_count("n_classes", n_classes, least=2)
+        super().__init__(Multinomial(tuple(range(n_classes))), n_domains, reduction)
+
+    def _indices(self, f: Tensor, n_rows: int) -> Tensor:
+        f = _by_column("f", f, n_rows, len(self.outcome.levels))
+        return f[1:] - f[0]
+
+
+def _by_column(name: str, values: Tensor, n_rows: int, n_columns: int) -> Tensor:
+    """(columns, rows), in float32 or better: half precision cannot hold a likelihood's tails."""
+    if values.shape != (n_rows, n_columns) and (values.shape != (n_rows,) or n_columns > 1):
+        raise HeckselectError(
+            f"`{name}` must have shape ({n_rows}, {n_columns}), not {tuple(values.shape)}."
+        )
+    return values.reshape(n_rows, n_columns).T.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _slots(domain: Tensor, n_domains: int) -> Tensor:
+    if domain.ndim == 1 and domain.dtype == torch.bool and n_domains == 1:
+        domain = domain[:, None]
+    if domain.shape[1:] == (n_domains,):
+        if is_on_host(domain) and ((domain != 0) & (domain != 1)).any():
+            raise HeckselectError("A `domain` with one column per domain must hold 0 or 1.")
+        numbers = torch.arange(n_domains, device=domain.device)
+        return torch.where(domain.T != 0, numbers[:, None], -1)
+    is_numbers = domain.ndim == 1 and not domain.is_floating_point() and domain.dtype != torch.bool
+    slots = domain.long()[None]
+    if not is_numbers or (is_on_host(slots) and (slots != slots.clamp(-1, n_domains - 1)).any()):
+        raise HeckselectError(
+            f"`domain` must be one integer per row, from 0 to {n_domains - 1} or -1 for an "
+            f"unselected row, or a 0/1 matrix of shape (rows, {n_domains})."
+        )
+    return slots

@@ -1,0 +1,228 @@
+"""σ and ρ with honest errors: the linear model, fitted to held-out indices and directions.
+
+A network has fitted its own training rows, so the estimate scores no row with a network that saw
+it. Each row's columns come from the fold that held it out, and all folds are pooled. The
+covariance is the sandwich plus bb', where b estimates the bias that is left.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.blocks import numerics
+from heckselect.data.arrays import ArrayDesign, Matrix
+from heckselect.data.dataset import Dataset, Regressors
+from heckselect.errors import HeckselectError, count
+from heckselect.estimation.covariance import (
+    Clusters,
+    estimated_directions,
+    inverse_along,
+    theta_covariance,
+)
+from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.methods import estimate
+from heckselect.estimation.options import FitOptions
+from heckselect.estimation.report import Report, report
+from heckselect.estimation.scales import reported_log_likelihood, to_reported
+from heckselect.neural.directions import LastLayer, fold_directions, leading_directions
+from heckselect.sample import Cutter, Sample, build_sample
+from heckselect.types import Booleans, Floats, Integers
+
+_DIRECTION_ROWS = 12_000
+_MOST_DIRECTIONS = 16
+_ROWS_PER_DIRECTION, _LEAST_ROWS_PER_COEFFICIENT = 25, 5
+_COLLINEAR = 1e-11  # a variance of standardised columns that float32 rounding could make
+
+
+class Refitted(NamedTuple):
+    ancillary: Report  # σ, each ρ and each λ
+    heads: tuple[Floats, Floats]  # for f, in the outcome's own units, and for g
+    llf: float
+    n_rows: int
+    n_clusters: int | None
+
+
+@dataclass(frozen=True)
+class Refit:
+    """Trained networks, and the data as they saw them."""
+
+    dataset: Dataset
+    sample: Sample
+    layers: tuple[LastLayer, LastLayer]
+    folds: Integers
+    y: Floats
+    ancillary: Floats  # on the free scale
+    method: str
+
+    @property
+    def is_linear(self) -> bool:
+        return all(layer.is_linear for layer in self.layers)
+
+    @property
+    def scored_by(self) -> Integers:
+        """The fold that gives each row its columns, or −1. Plain inputs need no holding out."""
+        return self.dataset.rows.used - 1 if self.is_linear else self.folds
+
+    def values(self, side: int, maps: Floats, folds: Integers) -> Floats:
+        """Each row's features from the fold given for it, times that fold's map. 0 for none."""
+        valid = (self.dataset.rows.selected, self.dataset.rows.used)[side]
+        values = np.zeros((maps.shape[1], len(valid)))
+        for fold, matrix in enumerate(maps):
+            positions = (valid & (folds == fold)).nonzero()[0]
+            values[:, positions] = self.layers[side].times(matrix, fold, positions)
+        return values
+
+    @numerics
+    def fit(
+        self, fixed_rho: Floats | None, clusters: Integers | None, rng: np.random.Generator
+    ) -> Refitted:
+        """Raises HeckselectError where the held-out rows cannot give an estimate."""
+        dataset = _restricted(self.dataset, self.scored_by >= 0)
+        maps, columns = [], []
+        for side, raw in enumerate(self._maps(dataset, rng)):
+            values = self.values(side, raw, self.scored_by)
+            whitener = _whitener(values[:, (dataset.rows.selected, dataset.rows.used)[side]])
+            maps.append(whitener @ raw)
+            columns.append(whitener @ values)
+        sample = build_sample(
+            _with_columns(dataset, *columns), type(self.sample.outcome), truncated=False
+        )
+        if sample.outcome != self.sample.outcome:
+            raise HeckselectError("A class of the outcome has no held-out rows.")
+
+        try:
+            found = estimate(sample, FitOptions(self.method, fixed_rho=fixed_rho))
+        except HeckselectError as error:
+            raise HeckselectError(
+                "On the held-out rows, g either separates a domain or adds nothing to f."
+            ) from error
+        if not found.converged or found.value is None:
+            raise HeckselectError("The held-out likelihood has no maximum that could be found.")
+        by_cluster = None if clusters is None else _clusters(clusters, dataset.rows.used)
+        covariance = theta_covariance(sample, found, "HC0", by_cluster)
+        if not self.is_linear:
+            bias = self._bias(sample, found, maps)
+            covariance = covariance + np.outer(bias, bias)
+        values, jacobian = to_reported(sample, found.theta, found.ancillary)
+        reported = report(
+            sample.layout, found, values, jacobian, jacobian @ covariance @ jacobian.T
+        )
+        tail, status = sample.layout.shared.start, reported.status
+        if any(position < sample.layout.beta.stop for position in status):
+            raise HeckselectError("On the held-out rows, f separates a class from the others.")
+        beta, gamma, _, _ = sample.layout.split(reported.values)
+        ancillary = Report(
+            reported.values[tail:],
+            reported.covariance[tail:, tail:],
+            {position - tail: label for position, label in status.items() if position >= tail},
+            (),
+        )
+        return Refitted(
+            ancillary,
+            (beta @ maps[0], gamma @ maps[1]),
+            reported_log_likelihood(sample, found.value),
+            int(sample.totals.counts[0]),
+            None if by_cluster is None else by_cluster.size,
+        )
+
+    def _bias(self, sample: Sample, found: Estimate, maps: list[Floats]) -> Floats:
+        """The size of the second-order bias that the networks' error leaves in θ: A⁻¹ Σψ.
+
+        On held-out rows that error inflates σ and shrinks ρ, by more than a standard error when
+        there are many inputs. On training rows, whose noise was fitted, it pulls the other way.
+        So the Newton step from the held-out estimate to the training rows' one measures it.
+        """
+        n_folds, rows = len(maps[0]), self.dataset.rows
+        trained_by = (self.folds + 1) % n_folds if n_folds > 1 else -1 - self.folds
+        trained_by = np.where(rows.used, trained_by, -1)
+        columns = [self.values(side, maps[side], trained_by) for side in (0, 1)]
+        dataset = _with_columns(_restricted(self.dataset, trained_by >= 0), *columns)
+        y = self.sample.outcome.encode(self.dataset.response, dataset.outcome_name)[1]
+        cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
+        trained = sample.with_blocks(cutter.cut(basis=sample.basis)[0])
+        (score,) = trained.blocks.total(lambda block: (block.weigh(found.scores(block)).sum(1),))
+        bread = inverse_along(estimated_directions(found), found.moments(False)[0])
+        return bread @ score * (sample.weight / trained.weight)
+
+    def _maps(self, held_out: Dataset, rng: np.random.Generator) -> list[Floats]:
+        """For f and for g, each fold's map from its features to 1, the indices and directions."""
+        n_folds, _, _ = self.layers[0].heads.shape
+        identities = [
+            np.tile(np.eye(layer.heads.shape[2]), (n_folds, 1, 1)) for layer in self.layers
+        ]
+        if self.is_linear:
+            return identities
+        limits, rows = self._direction_limits(held_out), self.dataset.rows
+        by_fold = []
+        for fold in range(n_folds):
+            training = rng.permutation((rows.used & (self.folds != fold)).nonzero()[0])
+            # Where few rows are selected, a plain sample would hold too few of them.
+            last = rows.selected[training].cumsum().searchsorted(_DIRECTION_ROWS // 3)
+            positions = np.sort(training[: max(last, _DIRECTION_ROWS)])
+            known = self.sample, rows, self.y, self.layers, self.ancillary, self.method
+            by_fold.append(fold_directions(*known, fold, positions))
+        maps = []
+        for side, (layer, identity) in enumerate(zip(self.layers, identities, strict=True)):
+            directions = leading_directions([found[side] for found in by_fold], limits[side])
+            own = np.concatenate((identity[:, :1], layer.heads, directions), axis=1)
+            maps.append(identity if layer.is_linear else own)
+        return maps
+
+    def _direction_limits(self, held_out: Dataset) -> list[int]:
+        """The most directions for f and for g. Too few rows even for the indices is an error."""
+        rows, layout = held_out.rows, self.sample.layout
+        smallest = min(min(len(own), rows.used.sum() - len(own)) for own in rows.members)
+        per_index = rows.selected.sum() // layout.n_indices
+        needed = (layout.n_indices + len(layout.domains) + 2, len(layout.domains) + 2)
+        whose = ("selected rows for each outcome index", "rows in or outside the smallest domain")
+        for size, n_coefficients, who in zip((per_index, smallest), needed, whose, strict=True):
+            if size < _LEAST_ROWS_PER_COEFFICIENT * n_coefficients:
+                advice = "Use `folds=5`, which holds every row out in turn."
+                raise HeckselectError(
+                    f"There are too few held-out {who}: {count(size)} for {n_coefficients} "
+                    f"coefficients. {advice * (len(self.layers[0].heads) == 1)}".strip()
+                )
+        sizes = (per_index, smallest)
+        return [min(_MOST_DIRECTIONS, max(2, size // _ROWS_PER_DIRECTION)) for size in sizes]
+
+
+def _restricted(dataset: Dataset, kept: Booleans) -> Dataset:
+    old = dataset.rows
+    members = tuple(positions[kept[positions]] for positions in old.members)
+    rows = replace(old, used=kept, selected=old.selected & kept, members=members)
+    return replace(dataset, response=dataset.response[kept[old.selected]], rows=rows)
+
+
+def _whitener(values: Floats) -> Floats:
+    """A map from columns that start with a 1 to a 1 and uncorrelated columns, none redundant."""
+    mean = values.mean(axis=1)
+    centered = values - mean[:, None]
+    covariance = centered @ centered.T / values.shape[1]
+    varies = covariance.diagonal() > _COLLINEAR * mean**2
+    scales = varies / np.sqrt(np.where(varies, covariance.diagonal(), 1))
+    variances, axes = np.linalg.eigh(covariance * np.outer(scales, scales))
+    kept = variances > _COLLINEAR
+    whitener = (axes[:, kept] / np.sqrt(variances[kept])).T * scales
+    whitener[:, 0] = -whitener @ mean
+    return np.vstack((np.eye(1, len(mean)), whitener))
+
+
+def _with_columns(dataset: Dataset, x: Floats, z: Floats) -> Dataset:
+    def regressors(values: Floats, valid: Booleans) -> Regressors:
+        names = ("const", *(f"feature {j}" for j in range(1, len(values))))
+        design, matrix = ArrayDesign(names, False, "exog"), Matrix(values.T, None, None, True)
+        return Regressors(design, matrix, valid, dataset.outcome.index)
+
+    rows = dataset.rows
+    return replace(
+        dataset, outcome=regressors(x, rows.selected), selection=regressors(z, rows.used)
+    )
+
+
+def _clusters(codes: Integers, used: Booleans) -> Clusters:
+    present = np.unique(codes[used])
+    if len(present) < 2:
+        raise HeckselectError("A single cluster is held out. Use more `folds`.")
+    renumbered = present.searchsorted(codes)
+    return Clusters(lambda block: renumbered[block.positions], len(present))
