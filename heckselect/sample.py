@@ -154,7 +154,8 @@ class Cutter:
         """
         selected, unselected = self.selected[::stride], self.unselected[::stride]
         y, n_rows = self.y[::stride], len(selected) + len(unselected)
-        n_blocks = 1 if n_rows <= BLOCK_ROWS else 2 * -(-n_rows // (2 * BLOCK_ROWS))
+        most = _block_rows(self.layout)
+        n_blocks = 1 if n_rows <= most else 2 * math.ceil(n_rows / (2 * most))
         p = len(self.layout.outcome_columns) + self.outcome.has_thresholds + self.outcome.is_linear
         q = len(self.layout.selection_columns)
         # One allocation each, which the system can back with large pages.
@@ -192,6 +193,13 @@ class Cutter:
         if len(rows.members) > 1:
             members = tuple(_found_in(selected, domain) for domain in rows.members)
         return Block(z, x, y, members, weights, counts, positions, number)
+
+
+def _block_rows(layout: Layout) -> int:
+    """Fewer where a row's Hessian or its scores are large, or its likelihood is slow."""
+    n_variables = 2 * layout.n_indices + 1 + len(layout.outcome.shared_names)
+    share = min(1 / layout.n_indices**2, 100 / n_variables**2, 800 / layout.size)
+    return max(64, int(BLOCK_ROWS * share))
 
 
 def _found_in(positions: Integers, wanted: Integers) -> Integers:

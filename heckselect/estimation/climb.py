@@ -65,6 +65,17 @@ def climb(
     return replace(found, x=fixed + columns @ found.x, hessian=latest[0], undetermined=undetermined)
 
 
+def outcome_alone(sample: Sample, theta: Floats) -> tuple[Sample, Estimate]:
+    """The fit that ignores selection: at ρ = 0 the truncated likelihood is the outcome's own."""
+    sample, layout, start = replace(sample, truncated=True), sample.layout, theta.copy()
+    start[layout.beta] = start[layout.rho] = 0
+    start[layout.shared] = sample.outcome.start_shared(
+        sample.totals.levels / sample.totals.weights[1]
+    )
+    restriction = Restriction.none(layout).fixing(layout.gamma).fixing(layout.rho)
+    return sample, likelihood_estimate(sample, climb(sample, start, restriction), restriction)
+
+
 def likelihood_estimate(
     sample: Sample, maximum: Maximum, restriction: Restriction | None = None
 ) -> Estimate:

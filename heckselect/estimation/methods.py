@@ -6,14 +6,21 @@ from functools import partial
 import numpy as np
 
 from heckselect.blocks import Block
-from heckselect.errors import HeckselectError
-from heckselect.estimation.climb import Restriction, climb, likelihood_estimate
+from heckselect.errors import HeckselectError, listing
+from heckselect.estimation.climb import Restriction, climb, likelihood_estimate, outcome_alone
 from heckselect.estimation.estimate import Estimate, probit_information, probit_undetermined
 from heckselect.estimation.likelihood import chain_rows, domain_terms
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.probit import ROUGH, Probits, fit_probits, probit_terms
-from heckselect.estimation.scales import to_free
-from heckselect.estimation.search import higher_maximum
+from heckselect.estimation.probit import (
+    ROUGH,
+    Probits,
+    fit_probits,
+    is_separated,
+    main_columns,
+    probit_terms,
+)
+from heckselect.estimation.scales import outcome_map, to_free
+from heckselect.estimation.search import higher_maximum, interior_maximum
 from heckselect.estimation.truncated.fit import truncated_estimate
 from heckselect.estimation.twostep import mills_regression, start_from_twostep, twostep_estimate
 from heckselect.layout import Layout
@@ -29,22 +36,37 @@ _PILOT_ITERATIONS = 12
 def estimate(sample: Sample, options: FitOptions) -> Estimate:
     if sample.truncated:
         return truncated_estimate(sample, options)
-    if options.method == "mle":
-        restriction = options.restriction(sample.layout)
-        maximum = climb(
-            sample,
-            mle_start(sample, options),
-            restriction,
-            tolerance=_tolerance(sample),
-            maxiter=options.maxiter,
-        )
-        if options.search == "global":
-            maximum = higher_maximum(sample, maximum.x, maximum.value, options) or maximum
-        return likelihood_estimate(sample, maximum, restriction)
-    probits = fit_probits(sample, _tolerance(sample), options.maxiter)
     if options.method == "twostep":
-        return twostep_estimate(sample, probits)
-    return _sequential_estimate(sample, probits, options)
+        return twostep_estimate(sample, fit_probits(sample, _tolerance(sample), options.maxiter))
+    found = (_mle if options.method == "mle" else _sequential)(sample, options)
+    if not sample.outcome.is_linear and (found.undetermined is not None or not found.converged):
+        _refuse_separated_outcome(sample, found.theta)
+    return found
+
+
+def _mle(sample: Sample, options: FitOptions) -> Estimate:
+    restriction = options.restriction(sample.layout)
+    start = mle_start(sample, options)
+    maximum = climb(
+        sample, start, restriction, tolerance=_tolerance(sample), maxiter=options.maxiter
+    )
+    if options.start is None:
+        maximum = interior_maximum(sample, start, maximum, restriction) or maximum
+    if options.search == "global":
+        maximum = higher_maximum(sample, maximum.x, maximum.value, options) or maximum
+    return likelihood_estimate(sample, maximum, restriction)
+
+
+def _refuse_separated_outcome(sample: Sample, theta: Floats) -> None:
+    layout, (_, alone) = sample.layout, outcome_alone(sample, theta)
+    if alone.value is not None and is_separated(alone.value, sample.totals.levels):
+        beta = max(layout.split(alone.theta)[0], key=np.linalg.norm)
+        culprits = main_columns(outcome_map(sample)[0], beta, layout.outcome_columns)
+        raise HeckselectError(
+            "Complete separation in the outcome equation: the outcome is predicted perfectly, "
+            f"mainly by {listing(culprits)}, so there is no finite estimate. Remove terms that "
+            "are consequences of the outcome, or use fewer terms."
+        )
 
 
 def _tolerance(sample: Sample) -> float:
@@ -110,27 +132,23 @@ def _pilot_maximum(sample: Sample, options: FitOptions) -> Floats | None:
         return None
     restriction = options.restriction(sample.layout)
     found = climb(pilot, theta, restriction, tolerance=ROUGH, maxiter=_PILOT_ITERATIONS)
-    return found.x if found.converged and found.undetermined is None else None
+    return found.x if found.is_regular else None
 
 
 def _frozen_selection(layout: Layout, options: FitOptions) -> Restriction:
     return (options.restriction(layout) or Restriction.none(layout)).fixing(layout.gamma)
 
 
-def _sequential_estimate(sample: Sample, probits: Probits, options: FitOptions) -> Estimate:
+def _sequential(sample: Sample, options: FitOptions) -> Estimate:
     """The probits' scores, stacked with the likelihood's score in everything but γ."""
-    layout = sample.layout
+    layout, probits = sample.layout, fit_probits(sample, _tolerance(sample), options.maxiter)
     start = _pilot_maximum(sample, options)
     if start is None:
         start = _consistent_start(sample, probits.gamma, options)[0]
     start[layout.gamma] = probits.gamma.ravel()
-    maximum = climb(
-        sample,
-        start,
-        _frozen_selection(layout, options),
-        tolerance=_tolerance(sample),
-        maxiter=options.maxiter,
-    )
+    frozen = _frozen_selection(layout, options)
+    maximum = climb(sample, start, frozen, tolerance=_tolerance(sample), maxiter=options.maxiter)
+    maximum = interior_maximum(sample, start, maximum, frozen) or maximum
     flat = [
         d for d in (maximum.undetermined, probit_undetermined(layout, probits)) if d is not None
     ]

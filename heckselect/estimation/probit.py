@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, xlogy
 
 from heckselect.blocks import Block, Sums, columns_of
 from heckselect.errors import HeckselectError, listing
@@ -16,6 +16,7 @@ from heckselect.types import Floats
 
 # Good enough to start a later climb from, since the last step squares the error.
 ROUGH = 0.03
+_SEPARATED = 0.005
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,24 @@ class Probits:
 
     @property
     def is_regular(self) -> bool:
-        return all(fit.converged and fit.undetermined is None for fit in self.fits)
+        return all(fit.is_regular for fit in self.fits)
 
 
 def fit_probits(sample: Sample, tolerance: float, maxiter: int) -> Probits:
     fits = []
     for k, start in enumerate(_start_values(sample)):
         fits.append(fit := _fit(sample, k, start, tolerance, maxiter))
-        if fit.value > -1e-7 * sample.weight:
+        size = sample.totals.weights[2 + k]
+        if not fit.is_regular and is_separated(fit.value, np.array([size, sample.weight - size])):
             raise _separation_error(sample, k, fit.x)
     return Probits(fits)
+
+
+def is_separated(value: float, level_weights: Floats) -> bool:
+    """Whether a climb that found no regular maximum has explained all but a trace of the levels."""
+    return bool(
+        value > _SEPARATED * xlogy(level_weights, level_weights / level_weights.sum()).sum()
+    )
 
 
 def probit_terms(gamma: Floats, block: Block, k: int) -> tuple[Floats, Floats, Floats]:
@@ -88,22 +97,21 @@ def _block_sums(block: Block) -> Sums:
 
 
 def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
-    layout, to_raw = sample.layout, sample.basis.selection.T
-    # A column's part in the index: its coefficient times its spread given the other columns.
-    parts = np.abs(to_raw @ gamma) / np.linalg.norm(to_raw, axis=1)
-    ranked = [(parts[j], name) for j, name in enumerate(layout.selection_columns)]
-    ranked = sorted(
-        (pair for pair in ranked if pair[1] not in ("Intercept", "const")), reverse=True
-    )
-    culprits = [name for part, name in ranked if part > 0.2 * ranked[0][0]]
+    layout = sample.layout
     what = f"membership of `{layout.domains[k]}`" if len(layout.domains) > 1 else "selection"
     advice = "Remove terms that are consequences of the selection, or use fewer terms."
     if sample.totals.rows[0] == sample.totals.rows[1]:
-        advice = (
-            "The domains do not overlap, and there are no unselected rows to contrast them with."
-        )
+        advice = "The domains do not overlap, and no unselected rows contrast with them."
         advice += ' See likelihood="truncated".' * sample.outcome.is_linear
+    culprits = main_columns(sample.basis.selection.T, gamma, layout.selection_columns)
     return HeckselectError(
         f"Complete separation in the selection equation: {what} is predicted perfectly, mainly "
         f"by {listing(culprits)}, so the probit has no finite estimate. {advice}"
     )
+
+
+def main_columns(to_raw: Floats, coefficients: Floats, names: tuple[str, ...]) -> list[str]:
+    """The columns with most part in an index: coefficient times spread given the other columns."""
+    parts = np.abs(to_raw @ coefficients) / np.linalg.norm(to_raw, axis=1)
+    ranked = [j for j in (-parts).argsort() if names[j] not in ("Intercept", "const")]
+    return [names[j] for j in ranked if parts[j] > 0.2 * parts[ranked[0]]]

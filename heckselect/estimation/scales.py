@@ -11,7 +11,7 @@ def to_reported(sample: Sample, theta: Floats, ancillary: Ancillary) -> tuple[Fl
     """The parameters followed by each λ, and their Jacobian in θ."""
     layout, outcome = sample.layout, sample.outcome
     tail, p = layout.shared.start, len(layout.outcome_columns)
-    to_beta, offset = _outcome_map(sample)
+    to_beta, offset = outcome_map(sample)
     jacobian = np.zeros((tail + len(ancillary.values), layout.size))
     maps = [to_beta] * layout.n_indices + [sample.basis.selection.T] * len(layout.domains)
     start = 0
@@ -34,7 +34,7 @@ def to_reported(sample: Sample, theta: Floats, ancillary: Ancillary) -> tuple[Fl
 def to_free(sample: Sample, params: Floats) -> Floats:
     """The likelihood's θ at the given parameters."""
     outcome, (beta, gamma, shared, rho) = sample.outcome, sample.layout.split(params)
-    to_beta, offset = _outcome_map(sample)
+    to_beta, offset = outcome_map(sample)
     beta = np.linalg.solve(to_beta, (beta - offset).T).T
     gamma = np.linalg.solve(sample.basis.selection.T, gamma.T).T
     shared = outcome.free_shared(shared / sample.outcome_scale)
@@ -48,7 +48,7 @@ def reported_log_likelihood(sample: Sample, value: float) -> float:
     return float(value - sample.totals.weights[2:].sum() * np.log(sample.outcome_scale))
 
 
-def _outcome_map(sample: Sample) -> tuple[Floats, Floats | float]:
+def outcome_map(sample: Sample) -> tuple[Floats, Floats | float]:
     """β is this matrix times its conditioned value, plus this offset."""
     basis, scale = sample.basis.outcome, sample.outcome_scale
     if sample.outcome.is_linear:

@@ -1,4 +1,4 @@
-"""Look for maxima of the likelihood that are higher than the one a fit reached."""
+"""Look for other maxima of the likelihood than the one that a climb reached."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from heckselect.blocks import thin
-from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.climb import Restriction, ancillary_at, climb
+from heckselect.estimation.likelihood import derivatives
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.probit import ROUGH
 from heckselect.layout import Layout
@@ -15,6 +16,7 @@ from heckselect.sample import Sample
 from heckselect.types import Floats
 
 _START_RHOS = (-0.76, 0.76, -0.96, 0.96)
+_WALK = np.r_[-1.5, -0.75, 0, 0.4:3.5:0.3]  # values of atanh ρ
 _MOST_DOMAINS_TO_FLIP = 4
 # Work is counted in rows of a one-domain continuous model.
 _SCOUT_WORK, _MOST_WORK = 20_000, 1_000_000
@@ -46,6 +48,40 @@ def higher_maximum(
         if found.converged and found.value > value + 1e-6 * sample.weight / sample.totals.rows[0]:
             best, value = found, found.value
     return best
+
+
+def interior_maximum(
+    sample: Sample, start: Floats, reached: Maximum, restriction: Restriction | None
+) -> Maximum | None:
+    """If a climb ran to the boundary, a maximum inside it that the climb stepped past.
+
+    In small samples the likelihood often rises towards |ρ| = 1 beyond a shallow interior peak,
+    which is the consistent root. So walk the profile over the correlations that ran away.
+    """
+    layout = sample.layout
+    domains = ancillary_at(layout, reached.x, reached.undetermined).on_boundary
+    if not domains or not is_cheap_to_search(sample):
+        return None
+    positions = layout.split(np.arange(layout.size))[3][domains].ravel()
+    if restriction is not None and (restriction.slots[positions] < 0).any():
+        return None
+    if restriction is not None:
+        positions = np.isin(restriction.slots, restriction.slots[positions]).nonzero()[0]
+    direction = reached.x[positions] / np.abs(reached.x[positions]).max()
+    held, theta = (restriction or Restriction.none(layout)).fixing(positions), start
+    for length in _WALK[: np.searchsorted(_WALK, sample.outcome.correlation_limit)]:
+        theta = theta.copy()
+        theta[positions] = length * direction
+        theta = climb(sample, theta, held, tolerance=ROUGH, maxiter=20).x
+        # A peak lies behind wherever the profile falls.
+        if derivatives(sample, theta).gradient[positions] @ direction < 0:
+            found = climb(sample, theta, restriction)
+            inside = len(ancillary_at(layout, found.x, found.undetermined).on_boundary) < len(
+                domains
+            )
+            if found.converged and inside:
+                return found
+    return None
 
 
 def is_cheap_to_search(sample: Sample) -> bool:

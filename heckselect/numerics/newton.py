@@ -35,6 +35,10 @@ class Maximum:
     # flat (a coefficient runs off to infinity, or is not identified). None at a regular maximum.
     undetermined: Floats | None
 
+    @property
+    def is_regular(self) -> bool:
+        return self.converged and self.undetermined is None
+
 
 def maximize(
     objective: Callable[[Floats], Point],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from heckselect.blocks import Block, Sums, columns_of
 from heckselect.data.dataset import Design
-from heckselect.estimation.climb import Restriction, climb, likelihood_estimate
+from heckselect.estimation.climb import outcome_alone
 from heckselect.estimation.fit import Fit, analytic_report
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.normality import normality_test
@@ -106,13 +106,7 @@ def diagnose(
 
 
 def compare_with_uncorrected(parameters: Parameters, fit: Fit) -> pd.DataFrame:
-    """At ρ = 0 the likelihood conditional on selection is that of the outcome alone."""
-    sample, layout = replace(fit.sample, truncated=True), fit.sample.layout
-    start = fit.estimate.theta.copy()
-    start[layout.rho] = 0
-    start[layout.shared] *= not layout.outcome.is_linear
-    restriction = Restriction.none(layout).fixing(layout.gamma).fixing(layout.rho)
-    found = likelihood_estimate(sample, climb(sample, start, restriction), restriction)
+    sample, found = outcome_alone(fit.sample, fit.estimate.theta)
     plain = analytic_report(sample, found, fit.analytic_cov_type, fit.clusters)
     columns = {
         "corrected": parameters.values,
@@ -121,7 +115,7 @@ def compare_with_uncorrected(parameters: Parameters, fit: Fit) -> pd.DataFrame:
         "uncorrected_std_err": np.sqrt(plain.covariance.diagonal()),
     }
     names = [name.removeprefix("outcome.") for name in parameters.names]
-    return pd.DataFrame(columns, names).iloc[layout.beta]
+    return pd.DataFrame(columns, names).iloc[sample.layout.beta]
 
 
 def _rho_tests(

@@ -101,11 +101,13 @@ class Profile:
                     break
                 inner, start = outer, found.x
             bounds.append(float(np.tanh(inner)) if sign * inner < _EDGE else float(sign))
-        above = self.table.index[self.table["llf"] > reported_log_likelihood(fit.sample, cutoff)]
-        if len(outside := above[(above < bounds[0]) | (above > bounds[1])]):
+        llf = self.table["llf"] - reported_log_likelihood(fit.sample, fit.estimate.value)
+        is_outside = (llf.index < bounds[0]) | (llf.index > bounds[1])
+        rivals = llf[llf > np.where(is_outside, cutoff - fit.estimate.value, 1e-6)]
+        if len(rivals):
             warn(
-                f"The likelihood does not reject rho = {outside[0]:g} either, which lies outside "
-                'this interval: it has another maximum. See fit(search="global").'
+                f"The likelihood has another maximum, near rho = {rivals.idxmax():g}, so an "
+                'interval around this one can mislead. See fit(search="global").'
             )
         return bounds[0], bounds[1]
 
