@@ -99,7 +99,7 @@ def test_history(res):
 def test_state_rebuilds_the_indices(res):
     state, dataset = res._indices.state(), res.model.dataset
     json.dumps({key: value for key, value in state.items() if not isinstance(value, np.ndarray)})
-    rebuilt = indices_from_state(state, dataset.outcome.design, dataset.selection.design)
+    rebuilt = indices_from_state(state, *res._indices.designs)
     np.testing.assert_array_equal(rebuilt.outcome(dataset.source, strict=True)[0][0], res.predict())
     g = rebuilt.selection(dataset.source, [1], strict=True).values[0]
     np.testing.assert_allclose(norm.cdf(g), res.predict(which="selection", domain="B"))
@@ -260,7 +260,7 @@ def test_tensors_and_an_own_extractor(data):
     assert (abs(res.params - TRUTH) < 3 * res.bse).all()
     assert res.predict((x, z), "conditional").equals(res.predict(which="conditional"))
 
-    saved = res._indices.state(), model.dataset.outcome.design, model.dataset.selection.design
+    saved = res._indices.state(), *res._indices.designs
     rebuilt = indices_from_state(*saved, extractor=(own, None))
     np.testing.assert_array_equal(rebuilt.outcome(x, strict=True).values[0], res.predict(x))
     for wrong, message in [(None, "own extractor"), ((nn.Linear(2, 16), None), "not the saved")]:

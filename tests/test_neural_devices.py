@@ -51,7 +51,7 @@ class Devices(TorchDispatchMode):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_step_never_touches_the_host(kind, method):
     # A meta tensor has no values, so reading one back, or a shape that depends on one, raises.
-    settings = Settings(2, 1, 1, 50, None, 0.01, None, 0, "meta", 0, False)
+    settings = Settings(folds=2, batch_size=50)
     stages = Stages(small_model(kind), np.arange(600) % 2, settings, torch.device("meta"))
     for stage in stages.of(method):
         trainer = stages.trainer(stage)

@@ -1,5 +1,7 @@
 """Where training runs, and the one piece of it that only a GPU runs."""
 
+import gc
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -45,12 +47,14 @@ class Graphed:
         with torch.cuda.device(self.device):
             if self.calls <= _WARM_UP_STEPS:
                 self.stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self.stream):
+                with torch.cuda.stream(self.stream), warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".*constructed with capturable=True")
                     self.step(*batch)
                 torch.cuda.current_stream().wait_stream(self.stream)
                 return
             if not self.inputs:
                 self.inputs = [values.clone() for values in batch]
+                gc.collect()  # freeing an earlier graph in mid-recording is an error
                 with torch.cuda.graph(self.graph, stream=self.stream):
                     self.step(*self.inputs)
             for static, values in zip(self.inputs, batch, strict=True):

@@ -69,7 +69,7 @@ def fit_networks(
         warn(alerts[0], ConvergenceWarning)
     fit = FitInfo(
         method,
-        cov_type,
+        "none" if refitted is None else cov_type,
         not unfinished,
         sum(len(run.epochs) for run in trained.values()),
         n_free=parameters.layout.size,

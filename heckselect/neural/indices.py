@@ -74,6 +74,11 @@ class NeuralIndices:
     shares_inputs: bool  # both networks read `exog`, so a prediction needs no pair
     device: torch.device = _CPU
 
+    @property
+    def designs(self) -> list[Design | None]:
+        """Each equation's design, or None where it reads tensors or a Dataset."""
+        return [None if i.scaling is None else i.scaling.design for i in (self.f, self.g)]
+
     def outcome(self, data: Any, *, strict: bool) -> IndexValues:
         return self.f.evaluate(data, slice(None), strict, self.device)
 
@@ -95,8 +100,8 @@ class NeuralIndices:
 
 def indices_from_state(
     state: Mapping[str, Any],
-    outcome_design: Design,
-    selection_design: Design,
+    outcome_design: Any,
+    selection_design: Any,
     extractor: Any = None,
 ) -> NeuralIndices:
     """Rebuild fitted indices. `extractor` is as the model took it; its weights are not used."""

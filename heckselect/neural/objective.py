@@ -126,5 +126,5 @@ def _evaluate(function: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
     if not is_on_host(tensors[0]):
         return [values for values in function(*tensors, xp=TORCH) if values is not None]
     with np.errstate(all="ignore"):
-        arrays = function(*(t.detach().numpy().astype(float) for t in tensors), xp=NUMPY)
+        arrays = function(*(t.detach().numpy() for t in tensors), xp=NUMPY)
     return [torch.from_numpy(array).to(tensors[0].dtype) for array in arrays if array is not None]

@@ -17,16 +17,16 @@ class Settings:
     """How the networks are trained. `NeuralHeckman.fit` describes each field."""
 
     folds: int
-    epochs: int
-    patience: int
-    batch_size: int | None
-    learning_rate: float | None
-    rho_learning_rate: float
-    weight_decay: float | None
-    seed: int
-    device: Any
-    workers: int
-    progress: bool | None
+    epochs: int = 500
+    patience: int = 10
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    rho_learning_rate: float = 0.01
+    weight_decay: float | None = None
+    seed: int = 0
+    device: Any = "auto"
+    workers: int = 0
+    progress: bool | None = None
 
     def __post_init__(self) -> None:
         least = {"folds": 1, "epochs": 1, "patience": 1, "seed": 0, "workers": 0}

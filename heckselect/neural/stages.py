@@ -1,6 +1,7 @@
 """A model's data and networks on a device, and the stages that train them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons
 from heckselect.neural.objective import joint_losses, selection_losses
 from heckselect.neural.options import Settings
 from heckselect.neural.training import Stage, Trainer, batches, pass_size
+from heckselect.outcomes.base import Outcome
+from heckselect.outcomes.multinomial import Multinomial
 from heckselect.types import Floats, Integers
 
 if TYPE_CHECKING:
@@ -58,7 +61,7 @@ class Stages:
         totals = model.sample.totals.weights
         with torch.no_grad():
             self.networks[1].head.bias.add_(torch.from_numpy(ndtri(totals[2:, None] / totals[0])))
-        self.errors = JointLoss(outcome, len(rows.domains))
+        self.errors = JointLoss(_for_training(outcome), len(rows.domains))
         for module in (*self.networks, self.errors):
             module.to(device, torch.float32)
 
@@ -119,6 +122,11 @@ class Stages:
         indices = _side_by_side(f), _side_by_side(g)
         losses = joint_losses(errors.outcome, *indices, *known, members_only=members_only)
         return losses.view(len(f), -1)
+
+
+def _for_training(outcome: Outcome) -> Outcome:
+    """Half the quadrature nodes give gradients to about 1e-3, far inside a batch's noise."""
+    return replace(outcome, resolution=0.5) if isinstance(outcome, Multinomial) else outcome
 
 
 def _columns(values: Tensor, rows: Tensor) -> Tensor:
