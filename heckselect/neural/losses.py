@@ -121,7 +121,8 @@ def _by_column(name: str, values: Tensor, n_rows: int, n_columns: int) -> Tensor
         raise HeckselectError(
             f"`{name}` must have shape ({n_rows}, {n_columns}), not {tuple(values.shape)}."
         )
-    return values.reshape(n_rows, n_columns).T.to(torch.promote_types(values.dtype, torch.float32))
+    values = values.T if values.ndim == 2 else values[None]
+    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 def _slots(domain: Tensor, n_domains: int) -> Tensor:
@@ -134,7 +135,7 @@ def _slots(domain: Tensor, n_domains: int) -> Tensor:
         return torch.where(domain.T != 0, numbers[:, None], -1)
     is_numbers = domain.ndim == 1 and not domain.is_floating_point() and domain.dtype != torch.bool
     slots = domain.long()[None]
-    if not is_numbers or (is_on_host(slots) and (slots != slots.clamp(-1, n_domains - 1)).any()):
+    if not is_numbers or (is_on_host(slots) and not slots.equal(slots.clamp(-1, n_domains - 1))):
         raise HeckselectError(
             f"`domain` must be one integer per row, from 0 to {n_domains - 1} or -1 for an "
             f"unselected row, or a 0/1 matrix of shape (rows, {n_domains})."

@@ -4,8 +4,6 @@ Memberships are given as `slots`, (M, n): each column lists a row's domains, pad
 Off the CPU no shape depends on the data, so nothing waits for the device.
 """
 
-from collections.abc import Callable
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,15 +14,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from heckselect.numerics.normal import NUMPY, log_cdf_and_mills
-from heckselect.outcomes.base import Outcome
-from heckselect.types import Namespace
+from heckselect.outcomes.base import Outcome, RowTerms
+from heckselect.types import Array, Namespace
 
 TORCH: Namespace = SimpleNamespace(**vars(array_api_compat.torch) | {"special": torch.special})
 
 
 def selection_losses(g: Tensor, slots: Tensor) -> Tensor:
     """Each row's −Σ_k log Φ(±g_k), with + in its own domains. g is (K, n)."""
-    return _RowLosses.apply(None, True, g, slots, None, None, None, None)
+    return _RowLosses.apply(None, True, g, slots)
 
 
 def joint_losses(
@@ -52,79 +50,82 @@ def is_on_host(values: Tensor) -> bool:
 
 
 class _RowLosses(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        outcome: Outcome | None,
-        with_probits: bool,
-        g: Tensor,
-        slots: Tensor,
-        f: Tensor,
-        y: Tensor,
-        shared: Tensor,
-        correlations: Tensor,
-    ) -> Tensor:
-        if with_probits:
-            value, by_g = _probit_terms(g, slots, with_members=outcome is None)
-        else:
-            value, by_g = g.new_zeros(g.shape[1]), g.new_zeros(g.shape)
-        if outcome is None:
-            ctx.save_for_backward(by_g)
-            return -value
+    """On the host it works on NumPy views, whose calls cost a fraction of torch's."""
 
-        n, domains = g.shape[1], slots.reshape(-1)
-        if is_on_host(g):
-            pairs = (domains >= 0).nonzero()[:, 0]
-            rows, domains, is_member = pairs % n, domains.take(pairs), None
+    @staticmethod
+    @np.errstate(all="ignore")
+    def forward(ctx: Any, outcome: Outcome | None, with_probits: bool, *tensors: Tensor) -> Tensor:
+        xp = NUMPY if is_on_host(tensors[0]) else TORCH
+        g, slots, *rest = [_view(values, xp) for values in tensors]
+        ctx.xp, ctx.pairs = xp, None
+        if with_probits:
+            value, ctx.by_g = _probit_terms(g, slots, outcome is None, xp)
         else:
-            rows, is_member = torch.arange(len(domains), device=g.device) % n, domains >= 0
-            domains, y = domains.clamp(min=0), torch.where((slots >= 0).any(dim=0), y, 0)
-        cells, order = domains * n + rows, int(any(ctx.needs_input_grad))
-        terms = _evaluate(
-            partial(outcome.rows, order=order),
-            y.take(rows).to(g.dtype),
-            f.gather(1, rows.expand(len(f), -1)),
-            g.take(cells),
-            shared,
-            correlations.T.gather(1, domains.expand(len(f), -1)),
-        )
-        if is_member is not None:
-            terms = [torch.where(is_member, term, 0) for term in terms]
-        ctx.save_for_backward(by_g, rows, domains, cells, *terms[1:])
-        ctx.n_indices = len(f)
-        return -value.index_add_(0, rows, terms[0])
+            value, ctx.by_g = 0.0, xp.zeros_like(g)
+        if outcome is not None:
+            order = int(any(ctx.needs_input_grad))
+            rows, domains, terms = _member_terms(outcome, g, slots, rest, order, xp)
+            value = value + _sum_by(rows, terms.value[None], g.shape[1], xp)[0]
+            ctx.pairs = rows, domains, terms.first, len(rest[0])
+        return torch.as_tensor(-value)
 
     @staticmethod
     @once_differentiable
+    @np.errstate(all="ignore")
     def backward(ctx: Any, by_loss: Tensor) -> tuple[Tensor | None, ...]:
-        by_g, *members = ctx.saved_tensors
-        by_value = -by_loss
-        by_g = (by_g * by_value).contiguous()
-        if not members:
-            return None, None, by_g, None, None, None, None, None
-        (rows, domains, cells, first), d = members, ctx.n_indices
-        first = first * by_value.take(rows)
-        by_g.view(-1).index_add_(0, cells, first[d])
-        by_f = first.new_zeros(d, len(by_loss)).scatter_add_(1, rows.expand(d, -1), first[:d])
-        by_rho = first.new_zeros(d, len(by_g)).scatter_add_(1, domains.expand(d, -1), first[-d:])
-        return None, None, by_g, None, by_f, None, first[d + 1 : -d].sum(dim=1), by_rho.T
+        xp, (n_domains, n) = ctx.xp, ctx.by_g.shape
+        by_value = -_view(by_loss, xp)
+        by_g = ctx.by_g * by_value
+        if ctx.pairs is None:
+            return None, None, torch.as_tensor(by_g), None
+        rows, domains, first, d = ctx.pairs
+        first = first * by_value[rows]
+        by_g += _sum_by(domains * n + rows, first[d : d + 1], n_domains * n, xp).reshape(-1, n)
+        by_f, by_rho = _sum_by(rows, first[:d], n, xp), _sum_by(domains, first[-d:], n_domains, xp)
+        by_g, by_f, by_shared, by_rho = map(
+            torch.as_tensor, (by_g, by_f, first[d + 1 : -d].sum(1), by_rho.T)
+        )
+        return None, None, by_g, None, by_f, None, by_shared, by_rho
 
 
-def _probit_terms(g: Tensor, slots: Tensor, *, with_members: bool) -> tuple[Tensor, Tensor]:
+def _view(values: Tensor, xp: Namespace) -> Array:
+    return values.numpy(force=True) if xp is NUMPY else values
+
+
+def _probit_terms(g: Array, slots: Array, with_members: bool, xp: Namespace) -> tuple[Array, Array]:
     """Σ_k log Φ(±g_k) for each row, and its derivatives in g."""
-    # The padding lands in a first row, which is then cut off.
-    sign = g.new_full((1 + len(g), g.shape[1]), -1).scatter_(0, slots + 1, 1)[1:]
-    log_cdf, mills = _evaluate(log_cdf_and_mills, sign * g)
+    is_member = (slots[:, None] == xp.arange(len(g), device=g.device)[:, None]).any(0)
+    outside = xp.astype(~is_member, g.dtype)
+    sign = 1 - 2 * outside
+    log_cdf, mills = log_cdf_and_mills(sign * g, xp)
     if with_members:
-        return log_cdf.sum(dim=0), mills * sign
-    outside = sign.clamp(max=0)
-    return -(log_cdf * outside).sum(dim=0), mills * outside
+        return log_cdf.sum(0), mills * sign
+    return (log_cdf * outside).sum(0), -mills * outside
 
 
-def _evaluate(function: Callable[..., Any], *tensors: Tensor) -> list[Tensor]:
-    """Run array-API code. On a batch, NumPy's calls cost a fraction of torch's."""
-    if not is_on_host(tensors[0]):
-        return [values for values in function(*tensors, xp=TORCH) if values is not None]
-    with np.errstate(all="ignore"):
-        arrays = function(*(t.detach().numpy() for t in tensors), xp=NUMPY)
-    return [torch.from_numpy(array).to(tensors[0].dtype) for array in arrays if array is not None]
+def _member_terms(
+    outcome: Outcome, g: Array, slots: Array, rest: list[Array], order: int, xp: Namespace
+) -> tuple[Array, Array, RowTerms]:
+    """The row, the domain and the terms of each membership. A device keeps the padding, as 0."""
+    (f, y, shared, correlations), n, domains = rest, g.shape[1], slots.reshape(-1)
+    is_member = domains >= 0
+    if xp is NUMPY:
+        rows, domains = (slots >= 0).nonzero()[1], domains[is_member]
+    else:
+        rows, domains = xp.arange(len(domains), device=g.device) % n, domains.clamp(min=0)
+    y, f = xp.astype(y[rows], g.dtype), xp.take(f, rows, axis=1)
+    own = g[domains, rows], shared, xp.take(correlations.T, domains, axis=1)
+    terms = outcome.rows(y, f, *own, order, xp)
+    if xp is not NUMPY:
+        terms = RowTerms(*(torch.where(is_member, part, 0) for part in terms[: 1 + order]))
+    return rows, domains, terms
+
+
+def _sum_by(places: Array, values: Array, size: int, xp: Namespace) -> Array:
+    """Add each column of `values` into its place among `size` columns."""
+    if xp is not NUMPY:
+        return values.new_zeros(len(values), size).index_add_(1, places, values)
+    if len(values) > 1:
+        places = (places + size * np.arange(len(values))[:, None]).ravel()
+    sums = np.bincount(places, values.ravel(), len(values) * size)
+    return sums.astype(values.dtype).reshape(-1, size)

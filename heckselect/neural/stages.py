@@ -108,7 +108,7 @@ class Stages:
         return g
 
     def _selection_losses(self, rows: Tensor, folds: slice, g: Tensor) -> Tensor:
-        slots = _columns(self.slots, rows.repeat(len(g)))
+        slots = _columns(self.slots, torch.cat([rows] * len(g)))
         return selection_losses(_side_by_side(g), slots).view(len(g), -1)
 
     def _outcome_losses(self, frozen: Tensor, rows: Tensor, folds: slice, f: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class Stages:
     def _joint_losses(
         self, rows: Tensor, folds: slice, f: Tensor, g: Tensor, members_only: bool = False
     ) -> Tensor:
-        errors, rows = self.errors, rows.repeat(len(f))
+        errors, rows = self.errors, torch.cat([rows] * len(f))
         known = self._y.take(rows), _columns(self.slots, rows), errors.shared, errors.correlations
         indices = _side_by_side(f), _side_by_side(g)
         losses = joint_losses(errors.outcome, *indices, *known, members_only=members_only)

@@ -1,6 +1,7 @@
 """The training loop: Adam on all folds at once, with averaged weights and early stopping."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -78,7 +79,8 @@ class Trainer:
         self.rows = stage.rows[own_folds < 0] if settings.folds == 1 else stage.rows
         self.held_out = [stage.rows[own_folds == fold] for fold in range(settings.folds)]
         by_fold = weights * (folds != torch.arange(settings.folds)[:, None])
-        self.train_weights = (by_fold / by_fold[:, self.rows].mean()).to(self.device, torch.float32)
+        by_row = by_fold.T.contiguous() / by_fold[:, self.rows].mean()
+        self.train_weights = by_row.to(self.device, torch.float32)
         self.weights = (weights / weights[torch.cat(self.held_out)].sum()).to(self.device)
         self.batch_size = min(settings.batch_size or self._batch_size(), len(self.rows))
         self.n_steps = -(-len(self.rows) // self.batch_size)
@@ -100,15 +102,14 @@ class Trainer:
         return min(max(-(-len(self.rows) // _STEPS_PER_EPOCH), _BATCH_SIZES[0]), _BATCH_SIZES[1])
 
     def _groups(self) -> Iterator[dict]:
-        settings = self.settings
+        settings, by_rates = self.settings, defaultdict[tuple, list](list)
         for network in self.stage.networks:
             rate, decay = _BUILT_IN_RATES if _are_built_in([network]) else _OWN_RATES
             decay = 0 if network.is_linear else decay
-            yield {
-                "params": network.parameters(),
-                "lr": settings.learning_rate or rate,
-                "weight_decay": decay if settings.weight_decay is None else settings.weight_decay,
-            }
+            decay = decay if settings.weight_decay is None else settings.weight_decay
+            by_rates[settings.learning_rate or rate, decay] += network.parameters()
+        for (rate, decay), values in by_rates.items():
+            yield {"params": values, "lr": rate, "weight_decay": decay}
         if (errors := self.stage.errors) is not None:
             free = [values for values in errors.parameters() if values.numel()]
             yield {"params": free, "lr": settings.rho_learning_rate, "weight_decay": 0}
@@ -120,7 +121,7 @@ class Trainer:
     def step(self, rows: Tensor, *inputs: Tensor) -> None:
         """One update. It reads nothing back from the device."""
         self.optimizer.zero_grad()
-        weights = self.train_weights.gather(1, rows.expand(self.settings.folds, -1))
+        weights = self.train_weights.index_select(0, rows).T
         loss = (self._losses(ALL, rows, *inputs) * weights).mean()
         loss.backward()
         self.optimizer.step()
