@@ -18,6 +18,7 @@ from heckselect.models import (
     heckoprobit,
     heckprobit,
 )
+from heckselect.neural.model import NeuralHeckman, heckneural
 from heckselect.results.linear import HeckmanResults
 from heckselect.storage.file import load
 
@@ -31,9 +32,11 @@ __all__ = [
     "HeckmanResults",
     "HeckselectError",
     "HeckselectWarning",
+    "NeuralHeckman",
     "SpecificationError",
     "heckman",
     "heckmprobit",
+    "heckneural",
     "heckoprobit",
     "heckprobit",
     "load",

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from heckselect.progress import count_pass
 from heckselect.types import Floats, Integers
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Block:
     members: tuple[slice | Integers, ...]  # each domain's rows
     weights: Floats | None  # (n,): sampling weights times frequency weights
     counts: Floats | None  # (n,): frequency weights
-    positions: Integers  # (n,): where the rows stand in the caller's data
+    positions: Integers  # (n,): each row's key for looking up its cluster
     number: int = 0  # unique among a model's blocks, so that each can have its own seed
 
     def weigh(self, values: Floats, rows: slice | Integers = slice(None)) -> Floats:
@@ -62,6 +63,9 @@ class Blocks(Protocol):
     def apply(self, function: Callable[[Block], Block]) -> "Blocks":
         """The blocks that the function makes from these."""
 
+    def thinned(self, stride: int) -> "Blocks":
+        """Every `stride`th row, ready for many passes."""
+
 
 @dataclass(frozen=True)
 class LocalBlocks:
@@ -72,10 +76,14 @@ class LocalBlocks:
     def total(self, function: Callable[[Block], Sums]) -> Sums:
         if len(self.blocks) == 1:
             return function(self.blocks[0])
+        count_pass()
         return functools.reduce(add, threaded_map(function, self.blocks))
 
     def apply(self, function: Callable[[Block], Block]) -> "LocalBlocks":
         return LocalBlocks(list(threaded_map(function, self.blocks)))
+
+    def thinned(self, stride: int) -> "LocalBlocks":
+        return self.apply(functools.partial(thin, stride))
 
 
 def add(left: Sums, right: Sums) -> Sums:
@@ -103,7 +111,9 @@ class _Numerics(contextlib.ContextDecorator):
 
     @property
     def n_threads(self) -> int:
-        return min(self._allowed, default=1)
+        """One, in a thread of somebody else's pool."""
+        is_main = threading.current_thread() is threading.main_thread()
+        return min(self._allowed, default=1) if is_main else 1
 
     def __enter__(self) -> None:
         vars(self._local).setdefault("errors", []).append(np.seterr(all="ignore"))

@@ -9,12 +9,14 @@ from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.dataset import Dataset
 from heckselect.data.rows import RowOptions
+from heckselect.data.table import is_dask
 from heckselect.errors import (
     BoundaryWarning,
     ConvergenceWarning,
     HeckselectError,
     HeckselectWarning,
     check_choice,
+    check_flag,
     check_keywords,
     warn,
 )
@@ -28,9 +30,10 @@ from heckselect.outcomes.binary import Binary
 from heckselect.outcomes.continuous import Continuous
 from heckselect.outcomes.multinomial import Multinomial
 from heckselect.outcomes.ordered import Ordered
+from heckselect.progress import Progress
 from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
-from heckselect.sample import build_sample
+from heckselect.sample import Sample, build_sample
 from heckselect.types import Integers
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
@@ -44,6 +47,7 @@ _FIT_KEYWORDS = (
     "common_rho",
     "search",
     "check",
+    "progress",
 )
 
 
@@ -70,6 +74,7 @@ class SelectionModel:
     """
 
     outcome_type: ClassVar[type[Outcome]]
+    partitioned: Any = None  # the Dask data frame, where `data` is one
 
     def __init__(
         self,
@@ -106,16 +111,29 @@ class SelectionModel:
 
         The left of the selection equation is a 0/1 indicator, a column of domain labels,
         `s1 + s2` for one indicator per domain, or nothing for the rows that have an outcome.
-        The keywords are those of the class.
+        The keywords are those of the class. `data` may be a pandas, Polars or Dask data frame.
         """
         cls._check_keywords(likelihood, unknown)
         options = RowOptions(weights, freq_weights, missing)
-        thresholds = cls.outcome_type.has_thresholds
-        dataset = dataset_from_formula(
-            formula, data, caller_scope(), options, thresholds=thresholds
-        )
-        model = cls.__new__(cls)
-        model._load(dataset, formula, likelihood)
+        model, scope = cls.__new__(cls), caller_scope()
+        if not is_dask(data):
+            thresholds = cls.outcome_type.has_thresholds
+            model._load(
+                dataset_from_formula(formula, data, scope, options, thresholds=thresholds),
+                formula,
+                likelihood,
+            )
+            return model
+        if likelihood == "truncated":
+            raise HeckselectError(
+                'likelihood="truncated" needs a pandas data frame, not a Dask one.'
+            )
+        from heckselect.partitioned.build import build_partitioned
+
+        with Progress(True):
+            parts = build_partitioned(formula, data, scope, options, cls.outcome_type)
+        model.dataset, model.sample, model.partitioned = parts
+        model.formula, model.likelihood = formula, likelihood
         return model
 
     @classmethod
@@ -156,6 +174,7 @@ class SelectionModel:
         common_rho: bool = False,
         search: str = "local",
         check: bool = True,
+        progress: bool = True,
         **unknown: Any,
     ) -> HeckmanResults:
         """Estimate the model.
@@ -171,7 +190,7 @@ class SelectionModel:
             "nonrobust", but "HC0" with several domains or sampling weights.
         cov_kwds
             For "cluster", `groups`: a column's name, or one label per row. For "bootstrap",
-            `groups` (to resample clusters), `reps` (1000), `seed` (0), `n_jobs` and `progress`.
+            `groups` (to resample clusters), `reps` (1000), `seed` (0) and `n_jobs`.
         maxiter
             The most Newton steps in each stage.
         start_params
@@ -186,16 +205,20 @@ class SelectionModel:
         check
             With the truncated likelihood, False returns a fit that fails its specification
             check, with the verdict on its summary, where True raises `SpecificationError`.
+        progress
+            Whether a fit or a bootstrap that takes some seconds shows its progress.
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
+        check_flag("progress", progress)
         sample, cov_kwds = self.sample, {} if cov_kwds is None else cov_kwds
         options = fit_options(
             sample, method, maxiter, start_params, fix_rho, common_rho, search, check
         )
         cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
-        clusters = self._clusters(cov_kwds.get("groups"))
+        sample, clusters = self._clustered(cov_kwds.get("groups"))
 
-        fit = run_fit(sample, options, cov_type, clusters, cov_kwds)
+        with Progress(progress and cov_type != "bootstrap"):
+            fit = run_fit(sample, options, cov_type, clusters, cov_kwds, progress)
         category: type[HeckselectWarning] = (
             BoundaryWarning if fit.report.status else HeckselectWarning
         )
@@ -203,11 +226,13 @@ class SelectionModel:
             warn(alert, category if fit.estimate.converged else ConvergenceWarning)
         return HeckmanResults(self, fit)
 
-    def _clusters(self, groups: Any) -> Clusters | None:
+    def _clustered(self, groups: Any) -> tuple[Sample, Clusters | None]:
         if groups is None:
-            return None
+            return self.sample, None
+        if self.partitioned is not None:
+            return self.partitioned.clustered(self.sample, groups)
         codes, size = cluster_codes(groups, self.dataset)
-        return Clusters(partial(_by_position, codes), size)
+        return self.sample, Clusters(partial(_by_position, codes), size)
 
 
 def _by_position(codes: Integers, block: Block) -> Integers:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from heckselect.errors import check_choice, check_keywords, import_extra
+from heckselect.errors import HeckselectError, check_choice, check_keywords, import_extra
 from heckselect.results.inference import critical_value
 from heckselect.results.profile import Profile
 
-__all__ = ["coefficients", "overlap", "profile", "rho"]
+__all__ = ["coefficients", "history", "overlap", "profile", "rho"]
 
 _GUIDE = {"color": "0.5", "linewidth": 0.8}
 
@@ -85,6 +85,33 @@ def overlap(res: Any, ax: Any = None, *, domain: Any = None, bins: int = 30) -> 
     )
     ax.set(ylabel="rows", xlim=(0, 1))
     ax.legend(frameon=False)
+    return ax
+
+
+def history(res: Any, ax: Any = None, *, column: str | None = None) -> Any:
+    """A neural fit's losses by epoch, or another column of `res.history`, such as "rho"."""
+    if not hasattr(res, "history"):
+        raise HeckselectError("Only a neural fit has a history.")
+    table = res.history.reset_index(drop=True)
+    columns = ["train_loss", "validation_loss"] if column is None else [column]
+    check_choice("column", columns[0], list(table.select_dtypes("float")))
+    ax = _axes(ax)
+    for number, (stage, part) in enumerate(table.groupby("stage", sort=False)):
+        for i, name in enumerate(columns):
+            ax.plot(
+                part.index + 1,
+                part[name],
+                f"C{i}",
+                label=None if number else name.replace("_", " "),
+            )
+        kept = part[part["is_best"]]
+        ax.plot(kept.index + 1, kept[columns[-1]], "ko", label=None if number else "epoch kept")
+        ax.axvline(part.index[0] + 0.5, **_GUIDE)
+        ax.text(part.index[0] + 1, 1.01, f"{stage} stage", transform=ax.get_xaxis_transform())
+    ax.set_xlabel("epoch")
+    ax.set_ylabel(column or "loss per row", parse_math=False)
+    for text in ax.legend(frameon=False).get_texts():
+        text.set_parse_math(False)
     return ax
 
 

@@ -147,7 +147,9 @@ class Cutter:
         self.selected = rows.members[0] if len(rows.members) == 1 else rows.selected.nonzero()[0]
         self.unselected = (rows.used ^ rows.selected).nonzero()[0]
 
-    def cut(self, stride: int = 1, basis: Basis | None = None) -> tuple[LocalBlocks, Sums]:
+    def cut(
+        self, stride: int = 1, basis: Basis | None = None, *, with_sums: bool = True
+    ) -> tuple[LocalBlocks, Sums]:
         """Raw blocks of every `stride`th row, with their `gram_matrices` and `block_totals`.
 
         Given a basis, conditioned blocks, with `squared_lengths` in place of the Gram matrices.
@@ -169,7 +171,7 @@ class Cutter:
             positions = np.concatenate((selected[a:b], unselected[c:d]))
             if basis is None:
                 block = self._fill(i, positions, x, y[a:b], z)
-                sums = gram_matrices(block)
+                sums = gram_matrices(block) if with_sums else ()
             else:
                 raw = self._fill(i, positions, np.empty_like(x), y[a:b], np.empty_like(z))
                 whole = replace(raw, x=x, z=z)

@@ -102,8 +102,8 @@ def test_saved_results_are_the_same_in_a_new_process(tmp_path):
 def test_multinomial_arrays_and_pickles(tmp_path):
     data = rich_sample("multinomial").assign(const=1.0)
     pair = data[["const", "x1"]], data[["const", "x1", "z1"]].to_numpy()
-    y = data["y"].map({0: "bus", 1: "car", 2: "walk"})
-    res = hs.HeckmanMultinomialProbit(y, pair[0], data["s1"] | data["s2"], pair[1]).fit("twostep")
+    y = data["y"].map({0: "bus", 1: "car", 2: "walk"}).where(data["s1"] == 1)
+    res = hs.HeckmanMultinomialProbit(y, pair[0], data["s1"], pair[1]).fit("twostep")
     res.save(tmp_path / "m")
     loaded = hs.load(tmp_path / "m")
     loaded.save(tmp_path / "m")
@@ -198,3 +198,24 @@ def test_a_failed_save_leaves_the_older_file(mroz, tmp_path, monkeypatch):
         res.save(path)
     assert list(tmp_path.iterdir()) == [path]
     pd.testing.assert_series_equal(hs.load(path).params, res.params)
+
+
+def test_neural_results_save_and_plot(tmp_path):
+    data = rich_sample()
+    res = hs.heckneural("y ~ x1 + g | s1 + s2 ~ x1 + z1", data, hidden=(8,)).fit(folds=2)
+    res.save(tmp_path / "m")
+    data.to_parquet(tmp_path / "new")
+    code = (
+        "import json, pandas as pd, heckselect as hs, sys\n"
+        "res, new = hs.load(sys.argv[1]), pd.read_parquet(sys.argv[2])\n"
+        "print(json.dumps([str(res.summary()), res.predict(new, 'expected', 's1').tolist()]))"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "m", tmp_path / "new"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert json.loads(done.stdout) == [str(res.summary()), res.predict(data, "expected", "s1").tolist()]
+    loaded = hs.load(tmp_path / "m")
+    pd.testing.assert_frame_equal(loaded.history, res.history)
+    line = hs.plots.history(loaded, axes()).lines[0]
+    np.testing.assert_allclose(line.get_ydata(), res.history.query("stage == 'selection'")["train_loss"])
+    with pytest.raises(hs.HeckselectError, match="linear indices"):
+        res.get_margeff()

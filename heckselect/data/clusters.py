@@ -7,33 +7,47 @@ import pandas as pd
 
 from heckselect.data.columns import read_column
 from heckselect.data.dataset import Dataset
-from heckselect.data.table import aligned
+from heckselect.data.table import Table, aligned
 from heckselect.errors import HeckselectError, count
-from heckselect.types import Integers
+from heckselect.types import Booleans, Integers
 
 
 def cluster_codes(groups: Any, dataset: Dataset) -> tuple[Integers, int]:
     """Each row's cluster (−1 if the row is not used), and the number of clusters."""
-    used, name = dataset.rows.used, groups if isinstance(groups, str) else "groups"
-    values = aligned("groups", groups, dataset.table, len(used))[used]
-    if values.dtype.kind not in "fiub":  # numbers stay as they are: floats would merge long IDs
-        column = read_column(name, values)
-        values = values if column.is_numeric else column.labels()
-    codes, labels = pd.factorize(values, sort=True)
-    if missing := np.count_nonzero(codes < 0):
-        raise HeckselectError(
-            f"The cluster `{name}` is missing on {count(missing)} that the fit uses. Fill it in, "
-            "or remove those rows."
-        )
-    refuse_single_cluster(name, len(labels))
-    everywhere = np.full(len(used), -1)
-    everywhere[used] = codes
-    return everywhere, len(labels)
+    used = dataset.rows.used
+    codes = np.full(len(used), -1)
+    codes[used], size = number_clusters(cluster_labels(groups, dataset.table, used))
+    return codes, size
 
 
-def refuse_single_cluster(name: str, n_clusters: int) -> None:
-    if n_clusters < 2:
+def cluster_labels(groups: Any, table: Table | None, used: Booleans) -> pd.Series:
+    """The labels of the rows that are used."""
+    name = groups if isinstance(groups, str) else "groups"
+    labels = pd.Series(aligned("groups", groups, table, len(used))[used], name=name, copy=False)
+    if missing := labels.isna().sum():
+        raise _missing_error(name, missing)
+    return labels
+
+
+def number_clusters(labels: pd.Series) -> tuple[Integers, int]:
+    """Numbers follow the labels' order, so that they do not depend on the order of the rows."""
+    name, values = str(labels.name), labels
+    if labels.dtype.kind not in "fiub":  # numbers stay as they are: floats would merge long IDs
+        column = read_column(name, labels)
+        if column.missing is not None:
+            raise _missing_error(name, column.missing.sum())
+        values = labels if column.is_numeric else column.labels()
+    codes, distinct = pd.factorize(values, sort=True)
+    if len(distinct) < 2:
         raise HeckselectError(
             f"`{name}` has a single cluster on the rows that the fit uses. Clustered standard "
             "errors need many."
         )
+    return codes, len(distinct)
+
+
+def _missing_error(name: str, n_rows: int) -> HeckselectError:
+    return HeckselectError(
+        f"The cluster `{name}` is missing on {count(n_rows)} that the fit uses. Fill it in, or "
+        "remove those rows."
+    )

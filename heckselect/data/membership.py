@@ -61,20 +61,25 @@ def read_membership(
     flags = [] if as_labels else [_flag(column) for column in columns]
     if as_labels or (len(columns) == 1 and flags[0] is None):
         return _from_labels(columns[0], outcome)
-    for column, flag in zip(columns, flags, strict=True):
-        if flag is None:
-            raise HeckselectError(
-                f"With several selection indicators each must be 0/1 or boolean, but "
-                f"`{column.name}` holds {listing(seen_levels(column.labels()), 4)}. For one "
-                f"domain per label, write `{column.name}` alone."
-            )
-    domains = tuple(column.name for column in columns)
-    if len(set(domains)) < len(domains):
-        raise HeckselectError(f"A selection indicator is given twice among {listing(domains)}.")
-    membership = Indicators(domains, tuple(f for f in flags if f is not None), missing_in(columns))
+    membership = _from_indicators(columns, flags)
     if len(columns) == 1 and len(outcome) == 1:
         _warn_of_ignored_outcomes(columns[0], membership.selected, outcome[0])
     return membership
+
+
+def membership_in(
+    whole: Membership, columns: Sequence[Column], outcome: Sequence[Column]
+) -> Membership:
+    """The memberships in a part of the data, given the kind and the domains of the whole."""
+    if isinstance(whole, Indicators):
+        return (
+            _from_indicators(columns, list(map(_flag, columns)))
+            if columns
+            else read_membership(columns, outcome)
+        )
+    labels, known = columns[0].labels(), {name: k for k, name in enumerate(whole.domains)}
+    recoding = [known.get(label_name(level), -1) for level in labels.categories.tolist()]
+    return Labels(whole.domains, np.array([*recoding, -1])[labels.codes], {})
 
 
 def missing_in(columns: Sequence[Column]) -> Missing:
@@ -106,6 +111,20 @@ def _flag(column: Column) -> Booleans | None:
     known = np.count_nonzero(flag) + np.count_nonzero(values == 0)
     unknown = 0 if column.missing is None else np.count_nonzero(column.missing)
     return flag if known + unknown == len(values) else None
+
+
+def _from_indicators(columns: Sequence[Column], flags: list[Booleans | None]) -> Indicators:
+    for column, flag in zip(columns, flags, strict=True):
+        if flag is None:
+            raise HeckselectError(
+                f"With several selection indicators each must be 0/1 or boolean, but "
+                f"`{column.name}` holds {listing(seen_levels(column.labels()), 4)}. For one "
+                f"domain per label, write `{column.name}` alone."
+            )
+    domains = tuple(column.name for column in columns)
+    if len(set(domains)) < len(domains):
+        raise HeckselectError(f"A selection indicator is given twice among {listing(domains)}.")
+    return Indicators(domains, tuple(f for f in flags if f is not None), missing_in(columns))
 
 
 def _from_labels(column: Column, outcome: Sequence[Column]) -> Labels:

@@ -133,9 +133,18 @@ def as_array(given: Any) -> Any:
     return np.asarray(given)
 
 
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "map_partitions")
+
+
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data.copy(deep=False)  # columns that the caller adds later stay out
+    if is_dask(data):
+        raise HeckselectError(
+            "This needs a pandas data frame, not a Dask one. Pass a part of the rows, such as "
+            "data.sample(frac=0.01).compute()."
+        )
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     if isinstance(data, pd.Series):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums, numerics
-from heckselect.errors import HeckselectError, check_count, check_flag
+from heckselect.blocks import Block, LocalBlocks, Sums, numerics
+from heckselect.errors import HeckselectError, check_count
 from heckselect.estimation.covariance import Clusters
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
@@ -63,16 +63,16 @@ def bootstrap(
     options: FitOptions,
     clusters: Clusters | None,
     keywords: Mapping[str, Any],
+    progress: bool,
 ) -> Bootstrap:
     """Each replicate has a seed of its own, so the number of workers changes nothing."""
     from joblib import Parallel, delayed, effective_n_jobs
     from tqdm.auto import tqdm
 
     reps, seed = keywords.get("reps", 1000), keywords.get("seed", 0)
-    n_jobs, progress = keywords.get("n_jobs"), keywords.get("progress", True)
+    n_jobs = keywords.get("n_jobs")
     check_count("reps", reps, least=2)
     check_count("seed", seed, least=0)
-    check_flag("progress", progress)
     if n_jobs not in (None, -1):
         check_count("n_jobs", n_jobs, least=1)
     if not found.converged:
@@ -85,7 +85,9 @@ def bootstrap(
 
     started = time.perf_counter()
     results = run([0, 1])
-    if n_jobs is None and effective_n_jobs(None) == 1:  # no joblib.parallel_config is active
+    if not isinstance(sample.blocks, LocalBlocks):  # each pass is spread out already
+        n_jobs = n_jobs or 1
+    elif n_jobs is None and effective_n_jobs(None) == 1:  # no joblib.parallel_config is active
         n_jobs = -1 if (time.perf_counter() - started) * reps / 2 > _WORTH_PROCESSES else 1
     chunks = np.array_split(np.arange(2, reps), _CHUNKS)
     jobs = (delayed(run)(chunk.tolist()) for chunk in chunks if len(chunk))

@@ -45,6 +45,7 @@ def run_fit(
     cov_type: str,
     clusters: Clusters | None,
     cov_kwds: Mapping[str, Any],
+    progress: bool,
 ) -> Fit:
     found = estimate(sample, options)
     if cov_type != "bootstrap":
@@ -56,7 +57,7 @@ def run_fit(
             found,
             analytic_report(sample, found, cov_type, clusters),
         )
-    replicates = bootstrap(sample, found, options, clusters, cov_kwds)
+    replicates = bootstrap(sample, found, options, clusters, cov_kwds, progress)
     if replicates.is_doubtful:
         advice = " With so many failures, the standard errors may be too small."
         found = replace(found, warnings=(*found.warnings, replicates.describe() + advice))

@@ -28,7 +28,7 @@ COV_KEYWORDS = {
     "HC0": (),
     "robust": (),
     "cluster": ("groups",),
-    "bootstrap": ("groups", "reps", "seed", "n_jobs", "progress"),
+    "bootstrap": ("groups", "reps", "seed", "n_jobs"),
 }
 
 

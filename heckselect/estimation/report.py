@@ -78,11 +78,18 @@ def _alerts(
             f"({found}), so it has no standard error. The other standard errors take it as "
             "known and are too small. The model may be wrong or weakly identified."
         )
-    if names := [layout.names[position] for position, label in marked if label == "undetermined"]:
+    undetermined = [position for position, label in marked if label == "undetermined"]
+    if names := [layout.names[i] for i in undetermined if i < layout.rho.start]:
         alerts.append(
             f"No finite estimate, and so no standard error, for {listing(names)}: the data do "
             "not determine it. Usually a level or dummy separates the rows (it is always "
-            "selected, never selected, or has one outcome only). The other estimates are sound. "
-            "Merge that level with another, or remove it."
+            "selected, never selected, or has one outcome only), which leaves the other "
+            "estimates sound. Merge that level with another, or remove the term."
+        )
+    if names := [layout.names[i] for i in undetermined if i >= layout.rho.start]:
+        alerts.append(
+            f"{listing(names)} is not identified: the likelihood is flat in it, so it has no "
+            "standard error and the correction for selection is arbitrary. Selection may be "
+            "predicted too well, or not at all."
         )
     return tuple(alerts)

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.blocks import thin
 from heckselect.estimation.climb import Restriction, ancillary_at, climb
 from heckselect.estimation.likelihood import derivatives
 from heckselect.estimation.options import FitOptions
@@ -102,7 +101,7 @@ def _stride(sample: Sample) -> int:
 def _scout(sample: Sample) -> Sample:
     sample = sample.pilot or sample
     stride = _stride(sample)
-    return sample if stride == 1 else sample.with_blocks(sample.blocks.apply(partial(thin, stride)))
+    return sample if stride == 1 else sample.with_blocks(sample.blocks.thinned(stride))
 
 
 def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floats]:

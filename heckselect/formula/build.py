@@ -24,8 +24,8 @@ from heckselect.data.membership import Membership, Missing, missing_in, read_mem
 from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
-from heckselect.formula.design import FactorValues, build_design, term_sizes
-from heckselect.formula.evaluate import Evaluation
+from heckselect.formula.design import FactorValues, FormulaDesign, build_design, term_sizes
+from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression, parse_expression, parse_python
 from heckselect.formula.factors import (
     LearnedFactor,
@@ -56,6 +56,16 @@ class Formula:
     def selection_name(self) -> str:
         return self.sides.selection or f"{self.sides.outcome} is observed"
 
+    @property
+    def variables(self) -> list[str]:
+        expressions = [
+            self.response,
+            *self.indicators,
+            *self.outcome_factors,
+            *self.selection_factors,
+        ]
+        return list(dict.fromkeys(name for item in expressions for name in item.variables))
+
 
 def caller_scope() -> Mapping[str, Any]:
     """The variables of whoever called the function that calls this one."""
@@ -71,7 +81,11 @@ def dataset_from_formula(
     sides, table = split_formula(text), Table(data)
     refuse_empty(len(table), 1, {}, "")
     formula = resolve_formula(sides, table, scope)
-    rows = formula_rows(formula, table, options)
+    columns, as_labels = selection_columns(formula, table)
+    outcome = [table[name] for name in formula.response.variables]
+    rows = formula_rows(
+        formula, table, read_membership(columns, outcome, as_labels=as_labels), options
+    )
     n_used, n_selected = map(int, map(np.count_nonzero, (rows.used, rows.selected)))
     refuse_empty(n_used, n_selected, rows.dropped, formula.selection_name)
 
@@ -79,19 +93,35 @@ def dataset_from_formula(
     response = evaluate_response(formula.response, table, rows.selected, counts)
     x = _learn(formula.outcome_factors, table, rows.selected, counts, OUTCOME)
     z = _learn(formula.selection_factors, table, rows.used, counts, SELECTION)
-    x_sizes = term_sizes(sides.outcome_terms, {code: item.factor for code, item in x.items()})
-    z_sizes = term_sizes(sides.selection_terms, {code: item.factor for code, item in z.items()})
-    refuse_too_large(x_sizes, z_sizes, formula.selection_name, len(rows.domains))
-    refuse_too_few_rows(x_sizes, n_selected, OUTCOME)
-    refuse_too_few_rows(z_sizes, n_used, SELECTION)
+    designs = build_designs(formula, x, z, (n_selected, n_used, len(rows.domains)), thresholds)
     return Dataset(
         sides.outcome,
         formula.selection_name,
-        _regressors(sides.outcome_terms, x, table, rows.selected, OUTCOME, thresholds),
-        _regressors(sides.selection_terms, z, table, rows.used, SELECTION, False),
+        _regressors(designs[0], x, table, rows.selected),
+        _regressors(designs[1], z, table, rows.used),
         response,
         rows,
         table,
+    )
+
+
+def build_designs(
+    formula: Formula,
+    x: Mapping[str, LearnedFactor],
+    z: Mapping[str, LearnedFactor],
+    sizes: tuple[int, int, int],
+    thresholds: bool,
+) -> tuple[FormulaDesign, FormulaDesign]:
+    """`sizes` are the numbers of selected rows, of rows used, and of domains."""
+    sides, (n_selected, n_used, n_domains) = formula.sides, sizes
+    x_sizes = term_sizes(sides.outcome_terms, {code: item.factor for code, item in x.items()})
+    z_sizes = term_sizes(sides.selection_terms, {code: item.factor for code, item in z.items()})
+    refuse_too_large(x_sizes, z_sizes, formula.selection_name, n_domains)
+    refuse_too_few_rows(x_sizes, n_selected, OUTCOME)
+    refuse_too_few_rows(z_sizes, n_used, SELECTION)
+    return (
+        build_design(sides.outcome_terms, x, OUTCOME, thresholds=thresholds),
+        build_design(sides.selection_terms, z, SELECTION, thresholds=False),
     )
 
 
@@ -111,9 +141,11 @@ def resolve_formula(sides: Sides, table: Table, scope: Mapping[str, Any]) -> For
     )
 
 
-def formula_rows(formula: Formula, table: Table, options: RowOptions) -> Rows:
+def formula_rows(
+    formula: Formula, table: Table, membership: Membership, options: RowOptions
+) -> Rows:
     return choose_rows(
-        _membership(formula, table),
+        membership,
         _missing(formula.selection_factors, table),
         _missing([formula.response, *formula.outcome_factors], table),
         options,
@@ -122,10 +154,26 @@ def formula_rows(formula: Formula, table: Table, options: RowOptions) -> Rows:
 
 
 def evaluate_response(
-    expression: Expression, table: Table, selected: Booleans, counts: Floats | None
+    expression: Expression,
+    table: Table,
+    selected: Booleans,
+    counts: Floats | None,
+    learned: Memory | None = None,
 ) -> Any:
+    """The selected rows' outcomes. `learned` is as for `learn_factor`."""
     counts = None if counts is None else counts[selected]
-    value = compute(Evaluation(expression, table, subset(selected), OUTCOME, {}, True, counts))
+    value = compute(
+        Evaluation(
+            expression,
+            table,
+            subset(selected),
+            OUTCOME,
+            learned or {},
+            True,
+            counts,
+            learned is not None,
+        )
+    )
     if not isinstance(value, AsLabels):
         return response_values(_one_column(value, expression))
     labels = value.data.labels()
@@ -149,14 +197,19 @@ def _addends(code: str, table: Table) -> list[str]:
     return [ast.unparse(addend) for addend in (node, *addends)] if addends else [code]
 
 
-def _membership(formula: Formula, table: Table) -> Membership:
+def selection_columns(
+    formula: Formula, table: Table, *, is_partial: bool = False
+) -> tuple[list[Column], bool]:
+    """The left side of the selection equation, and whether it was marked as labels."""
     columns, as_labels = [], False
     for expression in formula.indicators:
         if expression.column is not None:
             columns.append(table[expression.column])
             continue
         known = complete_rows([expression], table)
-        value = compute(Evaluation(expression, table, subset(known), _LEFT_SIDE, {}, True))
+        value = compute(
+            Evaluation(expression, table, subset(known), _LEFT_SIDE, {}, True, None, is_partial)
+        )
         if isinstance(value, AsLabels):
             if len(formula.indicators) > 1 or value.contrast or value.levels is not None:
                 raise HeckselectError(
@@ -165,8 +218,7 @@ def _membership(formula: Formula, table: Table) -> Membership:
                 )
             value, as_labels = value.data, True
         columns.append(_on_all_rows(_one_column(value, expression), known))
-    outcome = [table[name] for name in formula.response.variables]
-    return read_membership(columns, outcome, as_labels=as_labels)
+    return columns, as_labels
 
 
 def _on_all_rows(column: Column, known: Booleans) -> Column:
@@ -197,13 +249,7 @@ def _learn(
 
 
 def _regressors(
-    terms: tuple[Term, ...],
-    learned: dict[str, LearnedFactor],
-    table: Table,
-    rows: Booleans,
-    where: str,
-    thresholds: bool,
+    design: FormulaDesign, learned: dict[str, LearnedFactor], table: Table, rows: Booleans
 ) -> Regressors:
-    design = build_design(terms, learned, where, thresholds=thresholds)
     values = FactorValues(design.products, {code: item.values for code, item in learned.items()})
     return Regressors(design, values, rows, table.frame.index)

@@ -14,7 +14,7 @@ from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
 from heckselect.formula.split import Term
-from heckselect.types import Floats, Integers
+from heckselect.types import Booleans, Floats, Integers
 
 # A product of factors: each one's code, and its (columns, levels) contrast if it has levels.
 Product = tuple[tuple[str, Floats | None], ...]
@@ -59,6 +59,10 @@ class FormulaDesign:
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         table = data if isinstance(data, Table) else Table(data)
         rows = complete_rows([factor.expression for factor in self.factors.values()], table)
+        return self.on_rows(table, rows, strict=strict)
+
+    def on_rows(self, table: Table, rows: Booleans, *, strict: bool = True) -> Regressors:
+        """Evaluate the design on complete rows."""
         values, valid = {}, rows.copy()
         for code, factor in self.factors.items() if rows.any() else ():
             values[code] = value = factor.evaluate(table, rows, self.where, strict=strict)
@@ -76,7 +80,7 @@ class FactorValues:
 
     def fill(self, positions: Integers, out: Floats) -> None:
         start = 0
-        for product in self.products:
+        for product in self.products if len(positions) else ():
             sources = [
                 (self.values[code], positions)
                 if contrast is None

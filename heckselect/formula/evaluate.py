@@ -23,6 +23,26 @@ from heckselect.types import Booleans, Floats
 Memory = dict[int, Any]
 
 
+class UnlearnedError(Exception):
+    """A call would learn from rows that are only a part of the data."""
+
+    def __init__(
+        self,
+        position: int,
+        function: Any,
+        arguments: list[Any],
+        keywords: dict[str, Any],
+        counts: Floats | None,
+    ) -> None:
+        self.position, self.arguments, self.keywords, self.counts = (
+            position,
+            tuple(arguments),
+            keywords,
+            counts,
+        )
+        self.transform = function if isinstance(function, Transform) else None
+
+
 def _number(value: Any) -> Any:
     """Booleans as 0 and 1, since NumPy adds two of them as `or`."""
     return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
@@ -70,13 +90,14 @@ class Evaluation:
     memory: Memory
     learning: bool = False
     counts: Floats | None = None  # frequency weights of `rows`
+    is_partial: bool = False  # the table is one partition, so `memory` cannot be filled from it
     _calls: int = field(default=0, init=False)
 
     def run(self) -> Any:
         try:
             with np.errstate(all="ignore"):  # values that are not finite are reported by name
                 return self._value(self.expression.tree)
-        except HeckselectError:
+        except (HeckselectError, UnlearnedError):
             raise
         except Exception as error:  # the formula can call any function
             raise HeckselectError(
@@ -149,14 +170,22 @@ class Evaluation:
         arguments = list(map(self._value, node.args))
         position, self._calls = self._calls, self._calls + 1
         if isinstance(function, Transform):
-            if self.learning:
+            if position not in self.memory:
+                if self.is_partial:
+                    raise UnlearnedError(position, function, arguments, keywords, self.counts)
                 self.memory[position] = function.learn(self.counts, *arguments, **keywords)
             return function.apply(self.memory[position], *arguments, **keywords)
         if position in self.memory:
             return self.memory[position]
         value = function(*arguments, **keywords)
         # A summary such as x.mean() keeps its value from the estimation data.
-        if self.learning and isinstance(value, numbers.Real):
+        if (
+            self.learning
+            and isinstance(value, numbers.Real)
+            and any(map(column_of, ast.walk(node)))
+        ):
+            if self.is_partial:
+                raise UnlearnedError(position, function, arguments, keywords, self.counts)
             if self.counts is not None:
                 value = self._on_repeated_rows(node)
             self.memory[position] = value

@@ -62,18 +62,29 @@ class LearnedFactor:
     factor: Factor
     values: Any  # as `Factor.evaluate` gives them
     contrast: Any = None
+    order: tuple[Any, ...] = ()  # all possible levels, seen or not
 
 
 def learn_factor(
-    expression: Expression, table: Table, rows: Booleans, counts: Floats | None, where: str
+    expression: Expression,
+    table: Table,
+    rows: Booleans,
+    counts: Floats | None,
+    where: str,
+    learned: Memory | None = None,
 ) -> LearnedFactor:
-    """Find a factor's type, levels and transforms from the rows that its equation uses."""
+    """Find a factor's type, levels and transforms from the rows that its equation uses.
+
+    Where the table is one partition, `learned` has the transforms that are known so far.
+    """
     column = _plain_numbers(expression, table)
     if column and column.kind != "boolean":
         factor = Factor(expression, {}, None)
         return LearnedFactor(factor, factor.evaluate(table, rows, where, strict=True))
     counts = None if counts is None else counts[rows]
-    evaluation = Evaluation(expression, table, subset(rows), where, {}, True, counts)
+    evaluation = Evaluation(
+        expression, table, subset(rows), where, learned or {}, True, counts, learned is not None
+    )
     value = compute(evaluation)
     _refuse_dependence_on_other_rows(evaluation, rows, value)
     if isinstance(value, Column):
@@ -86,14 +97,14 @@ def learn_factor(
         )
         return LearnedFactor(factor, factor.code(value, rows, where, strict=True))
     labels = value.data.labels()
-    levels = seen_levels(labels)
-    if value.levels is not None:
-        levels = [level for level in pd.Index(value.levels).tolist() if level in levels]
+    order = pd.Index(labels.categories if value.levels is None else value.levels).tolist()
+    seen = set(seen_levels(labels))
+    levels = [level for level in order if level in seen]
     factor = Factor(expression, evaluation.memory, tuple(levels))
     codes = factor.code(
         replace(value.data, kind="category", values=labels), rows, where, strict=True
     )
-    return LearnedFactor(factor, codes, value.contrast)
+    return LearnedFactor(factor, codes, value.contrast, tuple(order))
 
 
 def compute(evaluation: Evaluation) -> Any:

@@ -72,6 +72,33 @@ def _shift_and_scale(state: State, x: Any, *_: Any, **__: Any) -> Floats:
     return (np.asarray(x, dtype=float) - state["mean"]) / state["scale"]
 
 
+def _learn_b_spline(
+    counts: Floats | None,
+    x: Any,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> State:
+    """patsy's knots, at quantiles that count each row with its frequency."""
+    x = np.asarray(x, dtype=float).ravel()
+    if knots is None and df is not None and (n_inner := df - degree - include_intercept) >= 0:
+        shares = np.linspace(0, 1, n_inner + 2)[1:-1]
+        knots = np.quantile(x, shares) if counts is None else _quantiles(x, counts, shares)
+    options = df, knots, degree, include_intercept, lower_bound, upper_bound
+    return from_patsy(patsy.bs).learn(None, np.array([x.min(), x.max()]), *options)
+
+
+def _quantiles(x: Floats, counts: Floats, shares: Floats) -> Floats:
+    order = x.argsort()
+    ends = counts[order].cumsum()
+    ranks = shares * (ends[-1] - 1)
+    low, high = (x[order[ends.searchsorted(r, "right")]] for r in (np.floor(ranks), np.ceil(ranks)))
+    return low + (high - low) * (ranks % 1)
+
+
 def _b_spline(
     state: State,
     x: Any,
@@ -99,6 +126,6 @@ TRANSFORMS = {
     "center": Transform(_learn_center, _shift_and_scale),
     "standardize": Transform(_learn_standardize, _shift_and_scale),
     "scale": Transform(_learn_standardize, _shift_and_scale),
-    "bs": Transform(from_patsy(patsy.bs).learn, _b_spline),
+    "bs": Transform(_learn_b_spline, _b_spline),
     **{name: from_patsy(getattr(patsy, name)) for name in ("cc", "cr", "te")},
 }

@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
-from heckselect.data.table import Table
+from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
@@ -39,7 +40,16 @@ class SelectionResults(TableProtocols, ABC):
 
     @property
     def _dataset(self) -> Dataset:
+        if self._partitioned is not None:
+            raise HeckselectError(
+                "This needs rows in memory, and the model's are in Dask. Pass a pandas data frame "
+                "as `data` where the method takes one, such as data.sample(frac=0.01).compute()."
+            )
         return self.model.dataset
+
+    @property
+    def _partitioned(self) -> Any:
+        return getattr(self.model, "partitioned", None)
 
     @property
     @abstractmethod
@@ -204,9 +214,10 @@ class SelectionResults(TableProtocols, ABC):
         check_keywords("predict", unknown, ("data", "which", "domain", "exponentiate"))
         target = self._target(which, domain, exponentiate)
         params = self._parameters.values[: target.layout.size]
-        return predict(
-            target, self._indices, params, self._data(data, target), strict=data is not None
-        )
+        evaluate = partial(predict, target, self._indices, params, strict=data is not None)
+        if data is None and self._partitioned is not None:
+            data = self._partitioned.frame
+        return _map_rows(data, evaluate) if is_dask(data) else evaluate(self._data(data, target))
 
     @property
     def fittedvalues(self) -> pd.Series | pd.DataFrame:
@@ -216,13 +227,19 @@ class SelectionResults(TableProtocols, ABC):
     @property
     def resid(self) -> pd.Series | pd.DataFrame:
         """The outcome, or its class indicators, less `fittedvalues`. NaN unless selected."""
-        dataset, outcome = self._dataset, self._parameters.layout.outcome
+        layout, params = self._parameters.layout, self._parameters.values
+        if (partitioned := self._partitioned) is not None:
+            fitted = partial(
+                predict, Target(layout, "population", [0]), self._indices, params, strict=False
+            )
+            observed = partitioned.recipe.outcome_by_row
+            return _map_rows(
+                partitioned.frame, lambda part: _residuals(observed(part), fitted(part))
+            )
+        dataset = self._dataset
         y = np.full(len(dataset.rows.selected), np.nan)
-        y[dataset.rows.selected] = outcome.encode(dataset.response, dataset.outcome_name)[1]
-        if outcome.prediction_labels:
-            y = (y[:, None] == np.arange(len(outcome.levels))) + 0 * y[:, None]
-        resid = y - self.fittedvalues
-        return resid.rename("resid") if isinstance(resid, pd.Series) else resid
+        y[dataset.rows.selected] = layout.outcome.encode(dataset.response, dataset.outcome_name)[1]
+        return _residuals(y, self.fittedvalues)
 
     def selection_overlap(self, domain: Any = None) -> pd.DataFrame:
         """For each row used: its `probability` of selection, if it is a `member`, its `weight`."""
@@ -235,6 +252,14 @@ class SelectionResults(TableProtocols, ABC):
         return probability.to_frame("probability").assign(member=member, weight=rows.row_weights)[
             rows.used
         ]
+
+    def _only_linear(self, *_: Any, **__: Any) -> Any:
+        raise HeckselectError(
+            "This rests on the covariance of linear indices, which a network does not have. "
+            "Compare predict() on changed data for an effect, and see summary() for rho."
+        )
+
+    get_prediction = get_margeff = profile_rho = diagnostics = compare_uncorrected = _only_linear
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row per parameter and λ, with its equation, domain, level and term in columns."""
@@ -272,3 +297,14 @@ class SelectionResults(TableProtocols, ABC):
     def _labelled(self, values: Floats) -> pd.Series:
         # A new Series each time: some table libraries change it in place.
         return pd.Series(values[: len(self._names)].copy(), self._names.view(), copy=False)
+
+
+def _residuals(y: Floats, fitted: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
+    if isinstance(fitted, pd.Series):
+        return (y - fitted).rename("resid")
+    return np.where(np.isnan(y[:, None]), np.nan, y[:, None] == np.arange(fitted.shape[1])) - fitted
+
+
+def _map_rows(frame: Any, function: Callable[[pd.DataFrame], Any]) -> Any:
+    """A lazy Dask series or frame, from a function of each partition that keeps its index."""
+    return frame.map_partitions(function, meta=function(frame._meta))

@@ -40,7 +40,9 @@ def save(results: SelectionResults, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None, extractor: Any = None
+) -> Any:
     """Read a result that `res.save(path)` wrote. No code in the file is run.
 
     Parameters
@@ -49,6 +51,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         The file.
     functions
         By name, any functions of your own that the formula calls.
+    extractor
+        For a neural model built on your own modules, the same as the model took. The file holds
+        their weights.
     """
     path = Path(path).expanduser()
     with path.open("rb") as file:
@@ -62,7 +67,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
                     f"{path} is in format {document['version']}, and this heckselect reads up to "
                     f"{VERSION}. Upgrade heckselect."
                 )
-            return results_from_state(decode(document["results"], arrays), functions or {})
+            return results_from_state(
+                decode(document["results"], arrays), functions or {}, extractor
+            )
         except HeckselectError:
             raise
         except Exception as error:  # damage can surface anywhere in zip, JSON or the content

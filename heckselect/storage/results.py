@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from heckselect.errors import HeckselectError
+import numpy as np
+import pandas as pd
+
+from heckselect.errors import HeckselectError, import_extra
 from heckselect.layout import Layout
 from heckselect.outcomes.registry import OUTCOMES
 from heckselect.results.base import SelectionResults
@@ -65,10 +68,14 @@ class LoadedResults(LinearResults):
         return self._saved_findings
 
 
-def results_to_state(results: SelectionResults) -> dict[str, Any]:
+def results_to_state(results: Any) -> dict[str, Any]:
     parameters, findings, indices = results._parameters, results._findings, results._indices
-    assert isinstance(indices, LinearIndices)
-    layout = parameters.layout
+    layout, neural = parameters.layout, None
+    if isinstance(indices, LinearIndices):
+        designs = indices.outcome_design, indices.selection_design
+    else:
+        history = {name: np.array(column.tolist()) for name, column in results.history.items()}
+        designs, neural = indices.designs, {"indices": indices.state(), "history": history}
     return {
         "outcome": next(name for name, kind in OUTCOMES.items() if type(layout.outcome) is kind),
         "levels": layout.outcome.levels,
@@ -82,11 +89,14 @@ def results_to_state(results: SelectionResults) -> dict[str, Any]:
         "criteria": (findings.llf, findings.aic, findings.bic),
         "tests": [(test.name, test.statistic, test.df) for test in findings.tests],
         "notes": findings.notes,
-        "designs": [design_to_state(d) for d in (indices.outcome_design, indices.selection_design)],
+        "designs": [None if design is None else design_to_state(design) for design in designs],
+        "neural": neural,
     }
 
 
-def results_from_state(state: dict[str, Any], functions: Mapping[str, Any]) -> SelectionResults:
+def results_from_state(
+    state: dict[str, Any], functions: Mapping[str, Any], extractor: Any
+) -> SelectionResults:
     outcome = OUTCOMES[state["outcome"]](levels=state["levels"])
     outcome_columns, selection_columns = state["columns"]
     layout = Layout(outcome, outcome_columns, selection_columns, state["domains"])
@@ -99,7 +109,17 @@ def results_from_state(state: dict[str, Any], functions: Mapping[str, Any]) -> S
     findings = Findings(
         llf, aic, bic, tuple(ChiSquared(*test) for test in state["tests"]), state["notes"]
     )
-    x, z = (design_from_state(design, functions) for design in state["designs"])
+    x, z = (design and design_from_state(design, functions) for design in state["designs"])
     model, fit = LoadedModel(ModelInfo(layout, **state["model"])), FitInfo(**state["fit"])
+    if (neural := state["neural"]) is not None:
+        rebuild = import_extra("heckselect.neural.indices", "neural").indices_from_state
+        networks, history = (
+            rebuild(neural["indices"], x, z, extractor),
+            pd.DataFrame(neural["history"]),
+        )
+        kind = import_extra("heckselect.neural.results", "neural").NeuralResults
+        return kind(model, fit, parameters, networks, findings, history)
+    if extractor is not None:
+        raise HeckselectError("`extractor` is for a neural model, and this one is linear.")
     indices = LinearIndices(x, z, *layout.split(parameters.values)[:2])
     return LoadedResults(model, fit, parameters, indices, findings=findings)

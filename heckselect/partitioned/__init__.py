@@ -1,0 +1,1 @@
+"""Dask data frames. Only summaries of the partitions reach the client."""

@@ -1,0 +1,75 @@
+"""Blocks that Dask makes from each partition, afresh for every pass.
+
+Nothing is held between passes, so the data may exceed the workers' memory, and a lost worker
+costs only its running tasks. A frame that does fit is faster if the caller persists it.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import dask
+
+from heckselect.blocks import Block, Sums, add, numerics, thin
+from heckselect.progress import count_pass
+
+T = TypeVar("T")
+_FAN_IN = 8
+
+
+@dataclass(frozen=True)
+class Partitions:
+    parts: Sequence[Any]  # delayed
+
+    def map(self, function: Callable[[Any, int], Any]) -> list[Any]:
+        """Delayed results of `function(partition, number)`."""
+        # Dask neither looks inside a partial nor hashes it, and it is sent to a worker once.
+        shared = dask.delayed(functools.partial(_quietly, function), traverse=False)
+        return [dask.delayed(_call)(shared, part, i) for i, part in enumerate(self.parts)]
+
+    def collect(self, function: Callable[[Any], T]) -> list[T]:
+        count_pass()
+        return list(dask.compute(*self.map(lambda part, _: function(part))))
+
+
+@dataclass(frozen=True)
+class DaskBlocks:
+    partitions: Partitions
+    make: Callable[[Any, int], Sequence[Block]]
+
+    def total(self, function: Callable[[Block], Sums]) -> Sums:
+        """A fixed tree of additions, so that no bit depends on the workers."""
+        make = self.make
+        sums = self.partitions.map(lambda part, i: _sum(*map(function, make(part, i))))
+        while len(sums) > 1:
+            sums = [
+                dask.delayed(_sum)(*sums[i : i + _FAN_IN]) for i in range(0, len(sums), _FAN_IN)
+            ]
+        count_pass()
+        return sums[0].compute()
+
+    def apply(self, function: Callable[[Block], Block]) -> "DaskBlocks":
+        make = self.make
+        return DaskBlocks(self.partitions, lambda part, i: [function(b) for b in make(part, i)])
+
+    def thinned(self, stride: int) -> "DaskBlocks":
+        """These are few rows that many passes read, so the workers keep them."""
+        kept = self.partitions.map(self.apply(functools.partial(thin, stride)).make)
+        return DaskBlocks(Partitions(dask.persist(*kept)), lambda blocks, _: blocks)
+
+
+def _call(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def _quietly(function: Callable[..., T], *arguments: Any) -> T:
+    with numerics:
+        return function(*arguments)
+
+
+def _sum(*sums: Sums | None) -> Sums | None:
+    """None stands for a partition with no rows. Dask may run this twice on the same inputs."""
+    present = [item for item in sums if item is not None]
+    return functools.reduce(add, present[1:], copy.deepcopy(present[0])) if present else None
