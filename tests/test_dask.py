@@ -64,8 +64,10 @@ def test_levels_and_transforms_are_learned_over_all_partitions(on_cluster):
     data["g"] = np.where(data.index > 69_000, "a last", np.where(data.index % 2, "odd", "even"))
     data["age"], data["n"] = (40 + 5 * data["x2"]).round(), 1 + data.index % 3
     data.loc[::50, "z1"] = np.nan
-    formula = ("y ~ standardize(x1) + g + cr(age, df=3, constraints='center')"
-" | site ~ bs(center(z1), df=5) + x1")
+    formula = (
+        "y ~ standardize(x1) + g + cr(age, df=3, constraints='center')"
+        " | site ~ bs(center(z1), df=5) + x1"
+    )
     model, in_memory = (hs.heckman(formula, d, freq_weights="n") for d in (partitioned(data), data))
     res, expected = model.fit(), in_memory.fit()
     assert_same_fit(res, expected, 1e-5)

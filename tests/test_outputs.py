@@ -212,10 +212,15 @@ def test_neural_results_save_and_plot(tmp_path):
     )
     command = [sys.executable, "-c", code, tmp_path / "m", tmp_path / "new"]
     done = subprocess.run(command, capture_output=True, check=True)
-    assert json.loads(done.stdout) == [str(res.summary()), res.predict(data, "expected", "s1").tolist()]
+    assert json.loads(done.stdout) == [
+        str(res.summary()),
+        res.predict(data, "expected", "s1").tolist(),
+    ]
     loaded = hs.load(tmp_path / "m")
     pd.testing.assert_frame_equal(loaded.history, res.history)
     line = hs.plots.history(loaded, axes()).lines[0]
-    np.testing.assert_allclose(line.get_ydata(), res.history.query("stage == 'selection'")["train_loss"])
+    np.testing.assert_allclose(
+        line.get_ydata(), res.history.query("stage == 'selection'")["train_loss"]
+    )
     with pytest.raises(hs.HeckselectError, match="linear indices"):
         res.get_margeff()
