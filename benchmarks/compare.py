@@ -14,10 +14,13 @@ import heckselect as hs
 RESULTS = Path(__file__).parent / "results"
 
 
-def parser(description):
+def parser(description, with_peers=True):
     options = argparse.ArgumentParser(description=description)
-    options.add_argument("--peers", help="the Python of an environment with openecon and StatsPAI")
-    options.add_argument("--timeout", type=float, default=150, help="seconds a peer may take")
+    options.add_argument("--out", type=Path, default=RESULTS, help="folder for the tables")
+    if with_peers:
+        options.add_argument("--peers", help="the Python that has openecon and StatsPAI")
+        options.add_argument("--timeout", type=float, default=60, help="seconds a peer may take")
+        options.add_argument("--skip", nargs="+", default=[], help="peers, or such as StatsPAI:mle")
     return options
 
 
@@ -34,27 +37,29 @@ def our_answer(job, build):
     return Answer(seconds, params.get(slope, math.nan), errors.get(slope, math.nan))
 
 
-def by_formula(job, data):
-    return our_answer(job, lambda: getattr(hs, job.model)(job.formula, data))
+def by_formula(job, data, formula=None):
+    return our_answer(job, lambda: getattr(hs, job.model)(formula or job.formula, data))
 
 
 def peer_times(job, data, ours, args, skip=()):
     """Seconds for each peer that gives our answer. Any other outcome is printed."""
     times = {}
     for peer in job.peers if args.peers else []:
-        answer = "skipped" if peer in skip else run_peer(peer, job, data, args.peers, args.timeout)
+        if {peer, f"{peer}:{job.method}"} & {*skip, *args.skip}:
+            continue
+        answer = run_peer(peer, job, data, args.peers, args.timeout)
         if isinstance(answer, Answer):
             gap = max(abs(answer.estimate - ours.estimate), abs(answer.error - ours.error))
             if gap < 0.01 * ours.error:
                 times[peer] = answer.seconds
                 continue
             answer = f"disagrees: {answer} against our {ours}"
-        print(f"{peer}, {job.method}, {len(data):,} rows: {answer}", file=sys.stderr)
+        print(f"{peer}, {job.model} {job.method}, {len(data):,} rows: {answer}", file=sys.stderr)
     return times
 
 
-def show(rows, name):
+def show(rows, name, args):
     table = pd.DataFrame(rows)
-    RESULTS.mkdir(exist_ok=True)
-    table.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
+    args.out.mkdir(parents=True, exist_ok=True)
+    table.to_csv(args.out / f"{name}.csv", index=False, float_format="%.4g")
     print(table.to_string(index=False, float_format="%.2f", na_rep="-"))

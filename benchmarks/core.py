@@ -10,7 +10,11 @@ import heckselect as hs
 
 X = [f"x{j}" for j in range(1, 11)]
 Z = [*X, "z1", "z2"]
-JOBS = {"mle": Job(X, Z), "twostep": Job(X, Z, method="twostep")}
+JOBS = {
+    "mle": Job(X, Z),
+    "twostep": Job(X, Z, method="twostep"),
+    "probit": Job(X, Z, model="heckprobit"),
+}
 # A peer this many times slower than the fastest is not run on larger data.
 HOPELESS = 20
 
@@ -20,7 +24,7 @@ def by_arrays(job, data):
         data.assign(const=1.0)[["const", *side]].to_numpy().copy("C") for side in (job.x, job.z)
     )
     arrays = data[job.y].to_numpy(), x, data[job.select].to_numpy(), z
-    model = {"heckman": hs.Heckman}[job.model]
+    model = {"heckman": hs.Heckman, "heckprobit": hs.HeckmanProbit}[job.model]
     return our_answer(job, lambda: model(*arrays))
 
 
@@ -41,7 +45,8 @@ def main():
     for name in args.jobs:
         job, hopeless = JOBS[name], set()
         for n in args.rows:
-            data = hs.simulate.domains(n, n_regressors=10, n_excluded=2).data
+            outcome = "binary" if name == "probit" else "continuous"
+            data = hs.simulate.domains(n, outcome=outcome, n_regressors=10, n_excluded=2).data
             ours, arrays = by_formula(job, data), by_arrays(job, data)
             times = peer_times(job, data, ours, args, hopeless)
             fastest = min(times.values(), default=math.nan)
@@ -56,7 +61,7 @@ def main():
                 | {"memory": peak_memory(job, data)}
                 | {f"{who} ms": 1000 * seconds for who, seconds in times.items()}
             )
-    show(rows, "core")
+    show(rows, "core", args)
 
 
 if __name__ == "__main__":

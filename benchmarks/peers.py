@@ -1,6 +1,7 @@
 """Run gretl, openecon and StatsPAI on the same job and data as us."""
 
 import json
+import os
 import subprocess
 import tempfile
 from dataclasses import asdict, dataclass, field
@@ -10,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 HERE = Path(__file__).parent
+# openecon refuses wide designs under its default memory budget.
+ENVIRONMENT = os.environ | {"OPENECON_WORKSPACE_MB": "12000"}
 
 # The loop repeats as timing.timed does. Reading the data is not timed.
 GRETL_SCRIPT = """
@@ -73,7 +76,9 @@ def run_peer(peer, job, data, python, timeout):
             np.savez(path, **{c: data[c].to_numpy(str if c in job.factors else None) for c in data})
             command = [python, HERE / "python_peer.py", peer, json.dumps(asdict(job)), path]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+            done = subprocess.run(
+                command, capture_output=True, text=True, timeout=timeout, env=ENVIRONMENT
+            )
         except subprocess.TimeoutExpired:
             return "timed out"
     if done.returncode:

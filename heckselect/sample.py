@@ -198,9 +198,14 @@ class Cutter:
 
 
 def _block_rows(layout: Layout) -> int:
-    """Fewer where a row's Hessian or its scores are large, or its likelihood is slow."""
+    """Fewer where a row, its Hessian or its scores are large, or its likelihood is slow."""
     n_variables = 2 * layout.n_indices + 1 + len(layout.outcome.shared_names)
-    share = min(1 / layout.n_indices**2, 100 / n_variables**2, 800 / layout.size)
+    share = min(
+        1 / layout.n_indices**2,
+        100 / n_variables**2,
+        800 / layout.size,
+        50 / layout.by_domain.shape[1],
+    )
     return max(64, int(BLOCK_ROWS * share))
 
 

@@ -13,6 +13,8 @@ from heckselect.types import Floats
 
 _SMALL_PRODUCT = 500_000  # multiplications
 _SHORTEST = 512
+_PANEL = 48
+_WIDE = 24  # from this many rows, using symmetry saves more than making one product does
 
 
 def cross(left: Floats, right: Floats) -> Floats:
@@ -29,6 +31,9 @@ def scaled_cross(
     right: Floats,
 ) -> Floats:
     """A · diag(w) · right' for each (A, w), stacked on v · right' for each v."""
+    if len(right) >= _WIDE:
+        parts = [_symmetric(a, w) if a is right else (a * w) @ right.T for a, w in scaled]
+        return np.vstack([*parts, np.asarray(vectors) @ right.T])
     left = np.empty((sum([len(matrix) for matrix, _ in scaled]) + len(vectors), right.shape[1]))
     start = 0
     for matrix, weights in scaled:
@@ -39,12 +44,25 @@ def scaled_cross(
 
 
 def transform(matrix: Floats, columns: Floats, out: Floats) -> None:
-    """Write matrix · columns into `out`, which may be `columns` itself."""
+    """Write lower-triangular matrix · columns into `out`, which may be `columns` itself."""
+    if len(matrix) > _PANEL:  # from the bottom up, skipping the zeros
+        for end in range(len(matrix), 0, -_PANEL):
+            rows = slice(max(end - _PANEL, 0), end)
+            out[rows] = matrix[rows, :end] @ columns[:end]
+        return
     if not (length := _piece_length(matrix.size, columns.shape[1])):
         np.matmul(matrix, columns, out=out)
         return
     for source, target in zip(_pieces(columns, length), _pieces(out, length), strict=True):
         np.matmul(matrix, source, out=target)
+
+
+def _symmetric(matrix: Floats, weights: Floats | float) -> Floats:
+    """A · diag(w) · A', in half the operations unless w has both signs."""
+    if np.min(weights, initial=0) < 0 < np.max(weights, initial=0):
+        return (matrix * weights) @ matrix.T
+    scaled = matrix * np.sqrt(np.abs(weights))
+    return np.sign(np.sum(weights)) * scaled.dot(scaled.T)
 
 
 def _piece_length(per_column: int, n_columns: int) -> int:
