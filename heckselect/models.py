@@ -112,6 +112,14 @@ class SelectionModel:
         The left of the selection equation is a 0/1 indicator, a column of domain labels,
         `s1 + s2` for one indicator per domain, or nothing for the rows that have an outcome.
         The keywords are those of the class. `data` may be a pandas, Polars or Dask data frame.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> data = hs.simulate.domains(20_000, n_domains=2, rho=[0.6, -0.3]).data
+        >>> res = hs.heckman("y ~ x1 + x2 | s1 + s2 ~ x1 + x2 + z1", data).fit()
+        >>> res.params.filter(like="rho").round(1).to_dict()
+        {'rho[s1]': 0.6, 'rho[s2]': -0.3}
         """
         cls._check_keywords(likelihood, unknown)
         options = RowOptions(weights, freq_weights, missing)

@@ -28,7 +28,7 @@ class Progress:
         if self._bar is not None:
             self._bar.update()
         elif time.monotonic() > self._show_from:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
             self._bar = tqdm(desc="Fitting", unit=" passes", initial=self._passes, leave=False)
 

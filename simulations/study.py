@@ -1,10 +1,11 @@
 """What the studies share: seeded parallel trials, and where their tables go."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
 RESULTS = Path(__file__).parent / "results"
@@ -17,6 +18,7 @@ def parser(description, trials):
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--jobs", type=int, default=-1, help="processes; default: all cores")
     options.add_argument("--out", type=Path, default=RESULTS, help="folder for the tables")
+    options.add_argument("--scheduler", help="run on the Dask cluster at this address")
     return options
 
 
@@ -24,8 +26,14 @@ def run_trials(trial, args, label, *arguments):
     """`trial(rng, *arguments)` for each trial. The label and the seed decide the draws."""
     seeds = np.random.SeedSequence([args.seed, *label.encode()]).spawn(args.trials)
     jobs = (delayed(trial)(np.random.default_rng(seed), *arguments) for seed in seeds)
-    results = Parallel(args.jobs, return_as="generator")(jobs)
-    return list(tqdm(results, label, total=args.trials, leave=False))
+    with contextlib.ExitStack() as stack:
+        if args.scheduler:
+            from distributed import Client
+
+            client = stack.enter_context(Client(args.scheduler))
+            stack.enter_context(parallel_config("dask", client=client))
+        results = Parallel(args.jobs, return_as="generator")(jobs)
+        return list(tqdm(results, label, total=args.trials, leave=False))
 
 
 def save_table(table, args, name):

@@ -67,7 +67,7 @@ def bootstrap(
 ) -> Bootstrap:
     """Each replicate has a seed of its own, so the number of workers changes nothing."""
     from joblib import Parallel, delayed, effective_n_jobs
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     reps, seed = keywords.get("reps", 1000), keywords.get("seed", 0)
     n_jobs = keywords.get("n_jobs")

@@ -21,6 +21,12 @@ from heckselect.results.render import Section, Summary
 from heckselect.results.summary import column_titles, format_rows
 from heckselect.types import Booleans, Floats, Integers
 
+_PLACES = {
+    "overall": "the observed values",
+    "mean": "the means of the continuous variables",
+    "median": "the medians of the continuous variables",
+}
+
 
 @dataclass(frozen=True, repr=False)
 class MarginalEffects:
@@ -112,10 +118,10 @@ def marginal_effects(
         effects.append(values.T)
         errors.append(local.errors(gradients).T)
     index = _index(target, [change.label for change in changes])
-    place = ", ".join(f"{k} = {v}" for k, v in at.items()) if isinstance(at, dict) else at
+    place = _PLACES[at] if isinstance(at, str) else ", ".join(f"{k} = {v}" for k, v in at.items())
     header = (
         ("On:", target.description),
-        ("At:", str(place)),
+        ("At:", place or _PLACES["overall"]),
         ("Averaged:", f"over {count(rows.sum())}"),
     )
     return MarginalEffects(

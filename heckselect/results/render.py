@@ -171,7 +171,8 @@ class Summary:
         is_long = len(self._rows) + len(self.sections) > _ROWS_PER_PAGE
         body = [r"\toprule", table_row("", *self.columns), *[r"\endhead"] * is_long]
         for section in self.sections:
-            body += [r"\midrule", spanning(rf"\textbf{{{section.title.translate(_LATEX)}}}")]
+            title = spanning(rf"\textbf{{{section.title.translate(_LATEX)}}}")
+            body += [r"\midrule", *[title] * bool(section.title)]
             for name, *cells in section.rows:
                 label = name.translate(_LATEX)
                 if len(name) > _LATEX_NAME_WIDTH:

@@ -19,7 +19,7 @@ from heckselect.results.render import Row, Section, Summary
 _METHODS = {
     "mle": "maximum likelihood",
     "twostep": "two-step (Heckman 1979)",
-    "sequential": "sequential: selection, then the rest",
+    "sequential": "sequential (selection first)",
 }
 _COVARIANCES = {
     "nonrobust": "observed information",

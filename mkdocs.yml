@@ -1,0 +1,38 @@
+site_name: heckselect
+strict: true
+theme: readthedocs
+use_directory_urls: false
+nav:
+  - Start: index.md
+  - Models: models.md
+  - Formulas and data: formulas.md
+  - Inference: inference.md
+  - After the fit: after-the-fit.md
+  - Neural indices: neural.md
+  - scikit-learn: sklearn.md
+  - Large data: large-data.md
+  - From Stata and R: stata-and-r.md
+  - Table 1: table1.md
+  - Validation: validation.md
+  - Speed: speed.md
+  - Numerical methods: numerics.md
+  - Architecture: architecture.md
+  - Reference: reference.md
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            filters: ["!^_"]
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
