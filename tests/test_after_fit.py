@@ -61,7 +61,7 @@ def test_prediction_errors(fitted, which):
         assert frame["mean_ci_lower"].gt(0).all() and frame["mean_ci_upper"].lt(1).all()
 
 
-@pytest.mark.parametrize("which", ["population", "conditional", "expected"])
+@pytest.mark.parametrize("which", ["population", "conditional", "unselected", "expected"])
 def test_marginal_effects_are_changes_in_predictions(fitted, which):
     res, data = fitted[0], fitted[1][:8]
     domain = None if which == "population" else "s1"

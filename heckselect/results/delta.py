@@ -1,6 +1,6 @@
 """The delta method for functions of the two indices.
 
-A prediction is differentiated numerically in its few direct arguments (f, g, the shared
+A prediction is differentiated in its few direct arguments (f, g, the shared
 parameters and ρ), and the designs then carry that to the coefficients exactly.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from heckselect.data.dataset import Regressors
 from heckselect.formula.design import FormulaDesign
+from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.results.inference import Parameters, critical_value
 from heckselect.results.prediction import LinearIndices, Target, refuse_unequal_rows
 from heckselect.types import Booleans, Floats, Integers
@@ -89,10 +90,15 @@ class Local:
 
     def values(self, indices: Floats) -> tuple[Floats, Floats]:
         """Predictions (labels, rows), and their derivatives (arguments, labels, rows)."""
+        if self._is_a_likelihood:
+            return self._from_likelihood(indices, order=1)[:2]
         return self._with_gradient(self._evaluate, indices, _FORWARD_STEP)
 
     def slopes(self, indices: Floats) -> tuple[Floats, Floats]:
         """The predictions' derivatives in each index, (indices, labels, rows), and theirs."""
+        if self._is_a_likelihood:
+            _, first, second = self._from_likelihood(indices, order=2)
+            return first[: len(indices)], second
         return self._with_gradient(self._slopes, indices, _OUTER_STEP)
 
     def chain(self, by_argument: Floats, x: Floats, z: Floats) -> Floats:
@@ -109,6 +115,44 @@ class Local:
         variances = np.vecdot(gradients @ np.nan_to_num(covariance), gradients)
         lacking = gradients[..., np.isnan(covariance.diagonal())].any(axis=-1)
         return np.where(lacking, np.nan, np.sqrt(np.abs(variances)))
+
+    @property
+    def _is_a_likelihood(self) -> bool:
+        target = self.target
+        return target.uses_outcome and target.uses_selection and not target.layout.outcome.is_linear
+
+    def _from_likelihood(self, indices: Floats, order: int) -> tuple[Floats, Floats, Any]:
+        """A class's probability under selection is its likelihood, whose derivatives are known.
+
+        The second ones are in (arguments, indices).
+        """
+        outcome, d, tail = self.target.layout.outcome, self.target.layout.n_indices, self._tail
+        side = -1 if self.target.which == "unselected" else 1
+        f, g, free = indices[:d], side * indices[d], outcome.free_correlations(side * tail[-d:])
+        size = len(indices) + len(tail)
+        to_arguments = np.eye(size)
+        to_arguments[d, d] = side
+        to_arguments[-d:, -d:] = side * np.linalg.inv(outcome.natural_correlations(free)[1]).T
+        packed = np.zeros((size, size), dtype=np.intp)
+        packed[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
+        packed = np.maximum(packed, packed.T)[:, : d + 1]
+        log_cdf, mills = (part * (self.target.which != "expected") for part in log_cdf_and_mills(g))
+
+        values, firsts, seconds = [], [], []
+        for code in range(len(outcome.levels)) if outcome.prediction_labels else [1]:
+            value, first, second = outcome.rows(
+                np.full(len(g), float(code)), f, g, tail[:-d], free, order
+            )
+            first = np.array(first, order="C")
+            first[d] -= mills
+            values.append(probability := np.exp(value - log_cdf))
+            firsts.append(to_arguments @ first * probability)
+            if order == 2:
+                second = second[packed] + first[:, None] * first[: d + 1]
+                second[d, d] += mills * (mills + g)
+                second[:, d] *= side
+                seconds.append(np.tensordot(to_arguments, second, 1) * probability)
+        return np.array(values), np.stack(firsts, 1), np.stack(seconds, 2) if seconds else None
 
     def _evaluate(self, indices: Floats, tail: Floats) -> Floats:
         d = self.target.layout.n_indices

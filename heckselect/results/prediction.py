@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from heckselect.data.dataset import Design
+from heckselect.blocks import threaded_map
+from heckselect.data.dataset import Design, pieces
 from heckselect.data.membership import label_name
 from heckselect.errors import HeckselectError, check_choice, check_flag, listing
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.outcomes.base import Outcome
 from heckselect.outcomes.continuous import Exponentiated
-from heckselect.types import Floats
+from heckselect.types import Floats, Integers
 
 OF_OUTCOME_ONLY = ("population", "linear")
 OF_SELECTION_ONLY = ("selection", "mills")
@@ -149,10 +150,15 @@ def predict(
     _, _, shared, rho = target.layout.split(params)
     f, g, index = _both_indices(target, indices, data, strict=strict)
     valid = np.isfinite(f).all(axis=0) & np.isfinite(g[0])
-    rows = slice(None) if valid.all() else valid.nonzero()[0]
     values = np.full((len(g), max(len(target.labels), 1), len(index)), np.nan)
-    for k, of_domain, out in zip(target.domains, g, values, strict=True) if valid.any() else ():
-        out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], shared, rho[k])
+
+    def fill(positions: Integers) -> None:
+        is_run = positions[-1] - positions[0] == len(positions) - 1
+        rows = slice(positions[0], positions[-1] + 1) if is_run else positions
+        for k, of_domain, out in zip(target.domains, g, values, strict=True):
+            out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], shared, rho[k])
+
+    list(threaded_map(fill, pieces(valid)))
     return target.labelled(values, index)
 
 
