@@ -76,9 +76,8 @@ def losses():
         ours = loss_time(HeckmanLoss(k), 1024, 1, y, domain)
         plain = loss_time(PlainLoss(k), 1024, 1, y, domain[:, None] == torch.arange(k))
         binary = loss_time(HeckmanProbitLoss(k), 1024, 1, y > 0, domain)
-        print(
-            f"  1,024 rows, {k} domains: continuous {ours:.2f} (plain {plain:.2f}), binary {binary:.2f}"
-        )
+        continuous = f"continuous {ours:.2f} (plain {plain:.2f})"
+        print(f"  1,024 rows, {k} domains: {continuous}, binary {binary:.2f}")
     for j, k, n in ((1139, 33, 75), (182, 243, 16)):
         y, domain = torch.randint(j, (n,)), torch.randint(k, (n,))
         ours = loss_time(HeckmanMultinomialLoss(j, k), n, j, y, domain)
@@ -121,13 +120,11 @@ def epochs(n, device):
     sample = simulate.domains(n * 5 // 4, 2, n_regressors=10, n_excluded=2)  # a fifth is held out
     model = heckneural(sample.formula, sample.data)
     print(f"An epoch on {n:,} rows, ms")
-    for batch_size in (64, 256, 1024):
+    for batch_size in (None, 256, 64):
         ours = trainer(model, 1, batch_size, device)
-        plain = plain_epoch(sample.data.iloc[ours.rows.numpy()], batch_size, device)
-        times = [1e3 * seconds(epoch, device) for epoch in (ours.train_epoch, plain)]
-        print(
-            f"  batch {batch_size}: {times[0]:.0f}, plain {times[1]:.0f}, {times[1] / times[0]:.1f}x"
-        )
+        plain = plain_epoch(sample.data.iloc[ours.rows.numpy()], ours.batch_size, device)
+        fast, slow = (1e3 * seconds(epoch, device) for epoch in (ours.train_epoch, plain))
+        print(f"  batch {ours.batch_size}: {fast:.0f}, plain {slow:.0f}, {slow / fast:.1f}x")
     if device == CPU:
         return
     found = [float(trainer(model, 1, 1024, where).train_epoch()) for where in (device, CPU)]

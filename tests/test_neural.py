@@ -260,6 +260,9 @@ def test_tensors_and_an_own_extractor(data):
     assert (abs(res.params - TRUTH) < 3 * res.bse).all()
     assert res.predict((x, z), "conditional").equals(res.predict(which="conditional"))
 
+    with pytest.raises(hs.HeckselectError, match=r"new inputs of shape \(3,\)"):
+        res.predict(z)
+
     saved = res._indices.state(), *res._indices.designs
     rebuilt = indices_from_state(*saved, extractor=(own, None))
     np.testing.assert_array_equal(rebuilt.outcome(x, strict=True).values[0], res.predict(x))

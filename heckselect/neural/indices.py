@@ -62,7 +62,13 @@ class FittedIndex:
         heads = self.heads[:, which]
         values = np.full((heads.shape[1], len(index)), np.nan)
         for rows, inputs in chunks if len(index) else ():
-            by_fold = [head @ features(extractor, inputs, i) for i, head in enumerate(heads)]
+            try:
+                by_fold = [head @ features(extractor, inputs, i) for i, head in enumerate(heads)]
+            except (RuntimeError, ValueError) as error:
+                raise HeckselectError(
+                    f"The network fails on new inputs of shape {tuple(inputs.shape[1:])}. They "
+                    f"must be like those it was trained on: {error}"
+                ) from error
             values[:, rows] = np.mean(by_fold, axis=0)
         return IndexValues(values, index)
 

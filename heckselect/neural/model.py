@@ -218,7 +218,7 @@ class NeuralHeckman:
         workers
             Processes that load a `Dataset`.
         progress
-            Whether to show a progress bar. By default, in a terminal or a notebook.
+            Whether to show a progress bar. By default, in a terminal.
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         cov_kwds = {} if cov_kwds is None else cov_kwds
