@@ -269,3 +269,53 @@ def test_skewed_errors_fail_the_normality_test():
     data = drawn.data.assign(y=lambda d: d["y"] + np.random.default_rng(25).exponential(2, 2000))
     tests = hs.heckman(drawn.formula, data).fit().diagnostics().tests
     assert tests.loc["Moment test of joint normality", "pvalue"] < 0.001
+
+
+def test_derivatives_where_a_column_is_zero(mroz):
+    res = hs.heckman(
+        "lwage ~ np.log1p(exper) + standardize(educ) | inlf ~ age + kidslt6", mroz
+    ).fit()
+    assert res.get_margeff(at={"exper": 0}).margeff["exper"] == pytest.approx(res.params.iloc[1])
+    assert set(res.get_margeff(at="mean").kinds.values()) == {"derivative"}
+
+
+def test_effects_that_do_not_exist_are_noted(mroz):
+    mroz["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(mroz.index % 40 * 30, "D")
+    formula = (
+        "lwage ~ sqrt(exper) + day.dt.year + pd.cut(age, [29, 45, 60]) | inlf ~ educ + kidslt6"
+    )
+    effects = hs.heckman(formula, mroz).fit().get_margeff()
+    assert effects.kinds == {"exper": "+1"} and "`day`, `age`" in effects.summary().notes[0]
+
+
+def test_effects_over_given_rows_take_weights(mroz):
+    res = hs.heckman(MROZ_FORMULA, mroz, weights="age").fit()
+    expected = res.get_margeff("expected").summary_frame()
+    pd.testing.assert_frame_equal(
+        res.get_margeff("expected", data=mroz, weights="age").summary_frame(), expected
+    )
+    assert "unweighted" in repr(res.get_margeff("expected", data=mroz))
+
+
+def test_a_broken_fit_gives_no_ordinary_table(mroz):
+    with pytest.warns(hs.ConvergenceWarning):
+        res = hs.heckman(MROZ_FORMULA, mroz).fit(maxiter=1)
+    for call in (
+        res.get_margeff,
+        res.get_prediction,
+        res.diagnostics,
+        lambda: res.t_test("rho = 0"),
+    ):
+        with pytest.raises(hs.HeckselectError, match="did not converge"):
+            call()
+    with pytest.warns(hs.BoundaryWarning):
+        res = hs.heckman(MROZ_FORMULA + " + keen", mroz.assign(keen=mroz.index < 8)).fit()
+    effects = res.get_margeff("selection")
+    assert effects.margeff_se.drop("keen").gt(0).all() and "No finite estimate" in repr(effects)
+
+
+def test_the_uncorrected_fit_counts_a_row_once():
+    drawn = hs.simulate.domains(800, 3, seed=26)
+    table = hs.heckman(drawn.formula, drawn.data).fit().compare_uncorrected()
+    ols = smf.ols("y ~ x1 + x2", drawn.data).fit(cov_type="HC0")
+    np.testing.assert_allclose(table.iloc[:, 2:].T, [ols.params, ols.bse], rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 
 import dask
@@ -37,7 +38,7 @@ def partitioned(frame, n=3):
     """Uneven partitions in the frame's own order, two of them empty."""
     cuts = [0, 0, *np.linspace(0, len(frame), n + 1)[1:].astype(int), len(frame)]
     return dd.from_map(
-        lambda part: part,
+        pd.DataFrame.copy,
         [frame[a:b] for a, b in itertools.pairwise(cuts)],
         meta=frame[:0],
     )
@@ -118,6 +119,7 @@ def test_results_of_a_labelled_outcome(build, tmp_path):
         assert repr(res.diagnostics()) == repr(expected.diagnostics())
         np.testing.assert_allclose(res.resid.compute(), expected.resid, atol=1e-9)
         assert len(res.model.fit("mle", "bootstrap", {"reps": 3}).replicates.dropna()) == 3
+        assert pickle.loads(pickle.dumps(res)).llf == res.llf
         res.save(tmp_path / "m")
     np.testing.assert_allclose(hs.load(tmp_path / "m").predict(data), expected.predict(), atol=1e-9)
     with pytest.raises(hs.HeckselectError, match="rows in memory"):
@@ -130,6 +132,8 @@ def test_results_of_a_labelled_outcome(build, tmp_path):
         ("lwage ~ I(educ - educ.mean()) | inlf ~ age", {}, r"center\(\)"),
         ("lwage ~ educ | hours > hours.median() ~ age", {}, "as a column"),
         ("lwage ~ educ.rank() | inlf ~ age", {}, "other rows"),
+        ("lwage ~ educ | answer == 'yes' ~ age", {}, "differ only by case"),
+        ("paid ~ educ | I(inlf + 1) ~ age", {}, "always no"),
         ("lwage ~ eduk | inlf ~ age", {}, "Did you mean"),
         ("lwage ~ educ | inlf > 1 ~ age", {}, "No row is selected"),
         ("lwage ~ educ + inlf | inlf ~ age", {}, "collinear"),
@@ -139,5 +143,7 @@ def test_results_of_a_labelled_outcome(build, tmp_path):
     ],
 )
 def test_refusals(mroz, formula, keywords, message):
+    mroz["answer"] = np.select([mroz.index < 251, mroz["inlf"] == 1], ["Yes", "yes"], "no")
+    mroz["paid"] = np.where(mroz["wage"] > 4, "yes", "no")
     with pytest.raises(hs.HeckselectError, match=message):
         hs.heckman(formula, partitioned(mroz), **keywords)

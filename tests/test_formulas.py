@@ -174,3 +174,39 @@ def test_generated_text_is_parsed_or_refused(mroz):
         except hs.HeckselectError:
             pass
     assert 100 < built < 2000
+
+
+def test_an_unbracketed_comparison_is_refused(mroz):
+    with pytest.raises(hs.HeckselectError, match="bracket each comparison"):
+        hs.heckman("lwage ~ educ | hours > 0 & city ~ age", mroz)
+
+
+def test_float32_compares_as_it_was_typed(mroz):
+    mroz["v"] = np.arange(753) % 10 / 10
+    assert_same_fit(fit("I(v >= 0.7)", mroz.astype({"v": "float32"})), fit("I(v >= 0.7)", mroz))
+
+
+@pytest.mark.parametrize("term", ['I(level >= "secondary")', "I(level.cat.codes)"])
+def test_expressions_keep_the_fitted_categories(mroz, term, tmp_path):
+    mroz["level"] = pd.cut(
+        mroz["educ"], [0, 11, 12, 20], labels=["primary", "secondary", "college"]
+    )
+    fit(term, mroz).save(tmp_path / "m")
+    res = hs.load(tmp_path / "m")
+    by_level = res.predict(mroz).groupby(mroz["level"], observed=True).first()
+    assert res.predict({"level": "college"})[0] == by_level["college"]
+    effect = res.get_margeff(data=mroz).margeff["level[college]"]
+    assert effect == pytest.approx(by_level["college"] - by_level["primary"])
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("pd.get_dummies(region, drop_first=True)", "other rows"),
+        ("I(region.astype('category').cat.codes)", "other rows"),
+        ("C(kidslt6, Treatment(3))", "reference level"),
+    ],
+)
+def test_terms_that_would_change_their_meaning(mroz, term, message):
+    with pytest.raises(hs.HeckselectError, match=message):
+        fit(term, mroz)

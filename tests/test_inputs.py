@@ -430,3 +430,31 @@ def test_too_many_parameters_are_refused_under_a_memory_cap():
         done.stdout.splitlines(), ("id", "C(n)", "id", "C(a):C(b)", "a"), strict=True
     ):
         assert f"limit is 10,000: `{term}` makes" in line
+
+
+def test_a_default_index_against_sorted_rows_warns(mroz):
+    with pytest.warns(hs.HeckselectWarning, match="another order"):
+        hs.heckman(MROZ_FORMULA, mroz.sort_values("age"), weights=mroz["educ"])
+
+
+def test_a_filler_under_one_of_three_labels(case):
+    data = case.data.assign(y=lambda d: d["y"].fillna(0))
+    data["answer"] = np.where(data["s"] == 1, "yes", np.where(data.index % 3, "no", "refused"))
+    case.refuses('answer == "yes"', data, "y ~ x1 | answer ~ z1")
+
+
+def test_a_filler_among_the_outcomes_categories(case):
+    case.check(case.data.assign(y=lambda d: d["y"].fillna(-99).astype("category")))
+
+
+def test_one_row_for_an_array_model(mroz):
+    x = mroz[["educ", "exper"]].assign(const=1.0)
+    z = x.assign(kidslt6=mroz["kidslt6"])
+    res = hs.Heckman(mroz["lwage"], x, mroz["inlf"], z).fit()
+    expected = hs.heckman("lwage ~ educ + exper | inlf ~ educ + exper + kidslt6", mroz).fit()
+    row = pd.Series({"const": 1, "kidslt6": 1, "exper": 12, "educ": 12})
+    assert res.predict(row).iloc[0] == pytest.approx(expected.predict(row).iloc[0])
+    effects = res.get_margeff("selection", data=row.to_frame().T).margeff
+    np.testing.assert_allclose(
+        effects, expected.get_margeff("selection", row.drop("const").to_dict()).margeff
+    )

@@ -71,6 +71,8 @@ class ArrayDesign:
         is_outcome = self.argument == "exog"
         if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]):
             data = data[0 if is_outcome else 1]
+        if self.is_named and isinstance(data, pd.Series) and set(self.names) <= set(data.index):
+            data = data.to_frame().T
         if self.is_named and isinstance(frame := _as_pandas(data), pd.DataFrame):
             data = frame.rename(columns=str)
             if absent := [name for name in self.names if name not in data]:
@@ -128,7 +130,7 @@ def dataset_from_arrays(
         selection_name,
         Regressors(x_design, x, rows.selected, index),
         Regressors(z_design, z, rows.used, index),
-        response_values(response.take(rows.selected)),
+        response_values(response.take(rows.selected), response),
         rows,
         (exog, exog_select),
     )

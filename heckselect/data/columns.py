@@ -31,6 +31,7 @@ class Column:
     values: Any
     missing: Booleans | None  # None where nothing is
     all_finite: bool = False  # True only if known without another look
+    is_single: bool = False  # the values were float32
 
     @property
     def is_numeric(self) -> bool:
@@ -66,6 +67,15 @@ class Column:
             levels = levels.astype(bool if self.kind == "boolean" else np.int64)
         return pd.Categorical.from_codes(codes, pd.Index(levels), validate=False)
 
+    def with_categories(self, categories: tuple[Any, ...], ordered: bool) -> "Column":
+        """The values as a categorical with the estimation data's order and codes."""
+        labels = self.labels()
+        if unseen := [level for level in seen_levels(labels) if level not in categories]:
+            raise HeckselectError(f"`{self.name}` has the unseen level {listing(unseen)}.")
+        return replace(
+            self, kind="category", values=labels.set_categories(list(categories), ordered)
+        )
+
     def numbers(self, where: str) -> Floats:
         """The values as floats, or an error that names one which is not a number."""
         if self.is_numeric:
@@ -80,7 +90,7 @@ class Column:
                 f"In {where}, `{self.name}` is text: {self.values[unreadable.argmax()]!r} is not "
                 f"a number ({count(unreadable.sum())}). Read the file with the right `decimal`, "
                 "`thousands` or `na_values`, or convert the column with pd.to_numeric. "
-                f"If its values are labels, write C({self.name})."
+                f"If its values are labels, they need dummies: C({self.name}) in a formula."
             )
         return values
 
@@ -116,7 +126,10 @@ def read_column(name: str, values: Any) -> Column:
         return _label_column(name, "category", pd.Categorical(values))
     if dtype.kind in "fiub":
         kinds: dict[str, Kind] = {"f": "float", "b": "boolean"}
-        return _numeric_column(name, kinds.get(dtype.kind, "integer"), as_floats(values))
+        column = _numeric_column(name, kinds.get(dtype.kind, "integer"), as_floats(values))
+        return (
+            replace(column, is_single=True) if dtype.kind == "f" and dtype.itemsize == 4 else column
+        )
     try:
         codes, uniques = pd.factorize(values)
     except TypeError as error:

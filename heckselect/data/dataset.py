@@ -1,13 +1,13 @@
 """What a formula or a set of arrays becomes: checked rows, ready to be cut into blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from heckselect.data.columns import Column, refuse_nonfinite
+from heckselect.data.columns import Column, refuse_nonfinite, seen_levels
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, count
@@ -95,29 +95,15 @@ class Dataset:
         """Where a column given by name is looked up."""
         return self.source if isinstance(self.source, Table) else None
 
-    def roles(self) -> tuple[str | None, tuple[str, ...]]:
-        """The outcome equation's constant column, and the variables that only selection has."""
-        x, z = self.outcome.design, self.selection.design
-        if self.table is not None:
-            return "Intercept", tuple(name for name in z.variables if name not in x.variables)
-        # Arrays have no shared names, so their columns are compared by value.
-        positions = self.rows.selected.nonzero()[0]
-        positions = positions[:: 1 + len(positions) // _CHUNK_ROWS]
-        x_columns, z_columns = self.outcome.take(positions), self.selection.take(positions)
-        constant = (
-            name for name, c in zip(x.names, x_columns, strict=True) if c[0] and not np.ptp(c)
-        )
-        shared = {column.tobytes() for column in x_columns}
-        own = (
-            n
-            for n, c in zip(z.names, z_columns, strict=True)
-            if np.ptp(c) and c.tobytes() not in shared
-        )
-        return next(constant, None), tuple(own)
 
+def response_values(column: Column, whole: Column | None = None) -> Any:
+    """The selected rows' outcomes as finite floats, or as labels.
 
-def response_values(column: Column) -> Any:
-    """The selected rows' outcomes as finite floats, or as labels."""
+    A category that the `whole` column has on other rows only is a filler, not an empty class.
+    """
+    if whole is not None and whole.kind == "category":
+        fillers = set(seen_levels(whole.values)) - set(seen_levels(column.values))
+        column = replace(column, values=column.values.remove_categories(list(fillers)))
     column = column.interpreted(OUTCOME)
     if column.kind in ("text", "category", "boolean"):
         return column.labels()

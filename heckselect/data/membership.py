@@ -60,7 +60,7 @@ def read_membership(
         return Indicators(("selected",), (_observed(outcome),), {})
     flags = [] if as_labels else [_flag(column) for column in columns]
     if as_labels or (len(columns) == 1 and flags[0] is None):
-        return _from_labels(columns[0], outcome)
+        return _from_labels(columns[0], outcome, as_labels)
     membership = _from_indicators(columns, flags)
     if len(columns) == 1 and len(outcome) == 1:
         _warn_of_ignored_outcomes(columns[0], membership.selected, outcome[0])
@@ -127,12 +127,13 @@ def _from_indicators(columns: Sequence[Column], flags: list[Booleans | None]) ->
     return Indicators(domains, tuple(f for f in flags if f is not None), missing_in(columns))
 
 
-def _from_labels(column: Column, outcome: Sequence[Column]) -> Labels:
+def _from_labels(column: Column, outcome: Sequence[Column], is_marked: bool) -> Labels:
     labels = column.labels()
     levels, codes = labels.categories.tolist(), labels.codes
     observed = _observed(outcome) & (codes >= 0)
     is_domain = np.bincount(codes[observed], minlength=len(levels)) > 0
-    if len(outcome) == 1 and is_domain.sum() > 1:
+    # Among many labels marked by C(), a constant outcome is taken to be real.
+    if len(outcome) == 1 and (is_domain.sum() == 2 or (is_domain.sum() > 2 and not is_marked)):
         _refuse_filler(column.name, levels, codes[observed], outcome[0].take(observed))
     renumbered = np.append(np.where(is_domain, is_domain.cumsum() - 1, -1), -1).astype(codes.dtype)
     domains = tuple(label_name(levels[k]) for k in is_domain.nonzero()[0])
@@ -149,12 +150,15 @@ def _refuse_filler(name: str, levels: list[object], codes: Integers, outcome: Co
         return
     code = constant["size"].idxmax()
     # Among many domains, a discrete outcome can be constant in one by chance.
-    if len(ranges) == 2 or np.mean(values[np.isin(codes, varied)] == constant["min"][code]) < 0.01:
+    share = np.mean(values[np.isin(codes, varied)] == constant["min"][code])
+    if len(ranges) == 2 or share ** constant["size"][code] < 1e-8:
         raise HeckselectError(
             f"Each label of `{name}` would be a domain, but `{outcome.name}` is always "
             f"{outcome.values[np.argmax(codes == code)]} under {levels[code]!r}, which looks like "
             f"a filler. To select rows, write `{name} == {_literal(levels[varied[0]])}`. To keep "
             "the labels, set the outcome to NaN where it was not observed."
+            + f" If it was, write C({name})."
+            * (len(ranges) > 2)
         )
 
 
@@ -174,8 +178,9 @@ def _warn_of_ignored_outcomes(indicator: Column, selected: Booleans, outcome: Co
     if ignored.size and ignored.min() < ignored.max():
         warn(
             f"`{outcome.name}` varies on rows where `{indicator.name}` is 0. Those rows are "
-            "unselected, so their outcomes are ignored. If 0 and 1 label two domains, write "
-            f"C({indicator.name})."
+            "unselected, so their outcomes are ignored."
+            + f" If 0 and 1 label two domains, write C({indicator.name})."
+            * indicator.name.isidentifier()
         )
 
 

@@ -69,8 +69,8 @@ def choose_rows(
             f'The data are incomplete ({describe_dropped(dropped)}). Pass missing="drop" to '
             "leave those rows out."
         )
-    weights = _read_weights("weights", options.weights, table, used)
-    freq_weights = _read_weights("freq_weights", options.freq_weights, table, used)
+    weights = read_weights("weights", options.weights, table, used)
+    freq_weights = read_weights("freq_weights", options.freq_weights, table, used)
     for values in (weights, freq_weights):
         if values is not None:
             drop("zero weight", values == 0)
@@ -95,7 +95,7 @@ def refuse_empty(n_used: int, n_selected: int, dropped: dict[str, int], selectio
         )
 
 
-def _read_weights(option: str, given: Any, table: Table | None, used: Booleans) -> Floats | None:
+def read_weights(option: str, given: Any, table: Table | None, used: Booleans) -> Floats | None:
     if given is None:
         return None
     name = given if isinstance(given, str) else option

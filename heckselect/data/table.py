@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, read_column
-from heckselect.errors import HeckselectError, listing
+from heckselect.errors import HeckselectError, listing, warn
 
 
 class Table:
@@ -100,13 +100,19 @@ def aligned(option: str, given: Any, table: Table | None, n_rows: int) -> Any:
 
 def refuse_reordered(name: str, index: pd.Index, reference: pd.Index) -> None:
     """Refuse the data's own row labels in another order: position and label then disagree."""
-    if index.equals(reference) or index.equals(pd.RangeIndex(len(index))):
+    if (
+        index.equals(reference)
+        or index.nlevels != reference.nlevels
+        or not index.isin(reference).all()
+    ):
         return
-    if index.nlevels == reference.nlevels and index.isin(reference).all():
-        raise HeckselectError(
-            f"`{name}` has the same row labels as the data, in another order. Rows are matched "
-            "by position: reorder it with .reindex, or pass .to_numpy() if its order is right."
-        )
+    message = (
+        f"`{name}` has the same row labels as the data, in another order. Rows are matched by "
+        "position: reorder it with .reindex, or pass .to_numpy() if its order is right."
+    )
+    if not index.equals(pd.RangeIndex(len(index))):
+        raise HeckselectError(message)
+    warn(message)  # a default index may just mean that the values were never labelled
 
 
 def as_vector(name: str, given: Any) -> Any:

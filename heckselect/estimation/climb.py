@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from heckselect.blocks import Block
 from heckselect.estimation.estimate import Ancillary, Estimate
 from heckselect.estimation.likelihood import derivatives, row_scores
 from heckselect.layout import Layout
@@ -67,6 +68,8 @@ def climb(
 
 def outcome_alone(sample: Sample, theta: Floats) -> tuple[Sample, Estimate]:
     """The fit that ignores selection: at ρ = 0 the truncated likelihood is the outcome's own."""
+    if len(sample.layout.domains) > 1:
+        sample = sample.with_blocks(sample.blocks.apply(_pooled))
     sample, layout, start = replace(sample, truncated=True), sample.layout, theta.copy()
     start[layout.beta] = start[layout.rho] = 0
     start[layout.shared] = sample.outcome.start_shared(
@@ -74,6 +77,12 @@ def outcome_alone(sample: Sample, theta: Floats) -> tuple[Sample, Estimate]:
     )
     restriction = Restriction.none(layout).fixing(layout.gamma).fixing(layout.rho)
     return sample, likelihood_estimate(sample, climb(sample, start, restriction), restriction)
+
+
+def _pooled(block: Block) -> Block:
+    """Each selected row once, in the first domain."""
+    rows = np.arange(len(block.y))
+    return replace(block, members=(rows, *[rows[:0]] * (len(block.members) - 1)))
 
 
 def likelihood_estimate(

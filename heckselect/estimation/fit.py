@@ -31,6 +31,7 @@ class Fit:
             self.options.method == "mle"
             and self.cov_type in ("nonrobust", "opg")
             and not self.sample.truncated
+            and self.estimate.converged
         )
 
     @property

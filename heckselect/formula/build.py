@@ -57,14 +57,8 @@ class Formula:
         return self.sides.selection or f"{self.sides.outcome} is observed"
 
     @property
-    def variables(self) -> list[str]:
-        expressions = [
-            self.response,
-            *self.indicators,
-            *self.outcome_factors,
-            *self.selection_factors,
-        ]
-        return list(dict.fromkeys(name for item in expressions for name in item.variables))
+    def expressions(self) -> list[Expression]:
+        return [self.response, *self.indicators, *self.outcome_factors, *self.selection_factors]
 
 
 def caller_scope() -> Mapping[str, Any]:
@@ -175,7 +169,8 @@ def evaluate_response(
         )
     )
     if not isinstance(value, AsLabels):
-        return response_values(_one_column(value, expression))
+        whole = table[expression.column] if expression.column and learned is None else None
+        return response_values(_one_column(value, expression), whole)
     labels = value.data.labels()
     if value.contrast is not None:
         raise HeckselectError("An outcome takes no contrast. Order it with C(y, levels=[...]).")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from patsy.builtins import C
 
 from heckselect.data.dataset import Regressors
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError
+from heckselect.errors import HeckselectError, listing
 from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
 from heckselect.formula.split import Term
 from heckselect.types import Booleans, Floats, Integers
@@ -153,6 +154,17 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
         raise HeckselectError(
             f"In {where}, `{code}` is {levels[0]!r} on every row used, so it is collinear with "
             "the intercept. Remove it from that equation."
+        )
+    reference = getattr(item.contrast, "reference", None)
+    # patsy would read a number that is no level as a position.
+    if (
+        reference is not None
+        and reference not in levels
+        and all(isinstance(v, Real) for v in levels)
+    ):
+        raise HeckselectError(
+            f"In {where}, the reference level of `{code}` is not on the rows that the equation "
+            f"uses. The levels there are {listing(levels)}."
         )
     return C(list(levels[:1]), item.contrast, levels=levels)
 

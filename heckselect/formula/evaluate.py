@@ -43,6 +43,10 @@ class UnlearnedError(Exception):
         self.transform = function if isinstance(function, Transform) else None
 
 
+def has_text(nodes: list[ast.expr]) -> bool:
+    return any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in nodes)
+
+
 def _number(value: Any) -> Any:
     """Booleans as 0 and 1, since NumPy adds two of them as `or`."""
     return value.astype(float) if getattr(value, "dtype", None) == np.dtype(bool) else value
@@ -151,14 +155,15 @@ class Evaluation:
         )
 
     def _compare(self, nodes: list[ast.expr], ops: list[ast.cmpop]) -> Any:
-        is_text = any(isinstance(n, ast.Constant) and isinstance(n.value, str) for n in nodes)
-        if len(ops) > 1 and any(
-            isinstance(getattr(n, "op", 0), ast.BitAnd | ast.BitOr) for n in nodes
-        ):
+        is_text = has_text(nodes)
+        if any(isinstance(getattr(n, "op", 0), ast.BitAnd | ast.BitOr) for n in nodes):
             raise TypeError("bracket each comparison, as in (a > 1) & (b > 1)")
         for name in filter(None, map(column_of, nodes if is_text else [])):
             self._column(name).labels()  # "Yes" beside "yes" would silently compare unequal
         values = [self._value(node, keep_text=is_text) for node in nodes]
+        # 0.7 in float32 is below 0.7 in float64, so a constant is rounded as the column was.
+        if any(self.table[name].is_single for name in filter(None, map(column_of, nodes))):
+            values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
         steps = zip(ops, values, values[1:], strict=False)
         return reduce(operator.and_, (_OPERATORS[type(op)](a, b) for op, a, b in steps))
 

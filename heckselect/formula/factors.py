@@ -1,6 +1,6 @@
 """A factor: one expression of a formula, with what it learned from the estimation data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ class Factor:
     memory: Memory
     levels: tuple[Any, ...] | None  # None for numbers
     width: int = 1  # the number of columns of a numeric factor
+    # The categories, and whether they are ordered, of each categorical that an expression reads.
+    categories: dict[str, tuple[tuple[Any, ...], bool]] = field(default_factory=dict)
 
     def evaluate(self, table: Table, rows: Booleans, where: str, *, strict: bool) -> Any:
         """Values for all the table's rows: (width, rows) floats, or the codes of `levels`.
@@ -32,6 +34,8 @@ class Factor:
             if strict and not column.all_finite:
                 refuse_nonfinite(column.name, column.values[rows], where)
             return value
+        for name, (categories, ordered) in self.categories.items():
+            table = table.with_column(table[name].with_categories(categories, ordered))
         value = compute(Evaluation(self.expression, table, subset(rows), where, self.memory))
         return self.code(value, rows, where, strict=strict)
 
@@ -87,20 +91,31 @@ def learn_factor(
     )
     value = compute(evaluation)
     _refuse_dependence_on_other_rows(evaluation, rows, value)
+    is_plain = isinstance(value, AsLabels) and value.data.name in expression.variables
+    read = [] if is_plain or expression.column else [table[name] for name in expression.variables]
+    categories = {
+        c.name: (tuple(c.values.categories.tolist()), c.values.ordered)
+        for c in read
+        if c.kind == "category"
+    }
     if isinstance(value, Column):
         value = value.interpreted(where, may_be_codes=True)
         if value.kind in ("text", "category", "boolean"):
             value = AsLabels(value)
     if not isinstance(value, AsLabels):
         factor = Factor(
-            expression, evaluation.memory, None, 1 if isinstance(value, Column) else len(value)
+            expression,
+            evaluation.memory,
+            None,
+            1 if isinstance(value, Column) else len(value),
+            categories,
         )
         return LearnedFactor(factor, factor.code(value, rows, where, strict=True))
     labels = value.data.labels()
     order = pd.Index(labels.categories if value.levels is None else value.levels).tolist()
     seen = set(seen_levels(labels))
     levels = [level for level in order if level in seen]
-    factor = Factor(expression, evaluation.memory, tuple(levels))
+    factor = Factor(expression, evaluation.memory, tuple(levels), 1, categories)
     codes = factor.code(
         replace(value.data, kind="category", values=labels), rows, where, strict=True
     )
@@ -168,14 +183,16 @@ def _refuse_dependence_on_other_rows(evaluation: Evaluation, rows: Booleans, val
     """Ranks, lags and quantile bins would silently mean something else on other rows."""
     if evaluation.expression.is_rowwise:
         return
-    positions = rows.nonzero()[0]
-    probe = np.arange(len(positions))[len(positions) // 3 :: 2][:50]
-    few = np.zeros_like(rows)
-    few[positions[probe]] = True
-    whole = _plain(value, probe)
+    positions, whole = rows.nonzero()[0], _plain(value)
+    # Codes and dummies that follow the levels present show on a lone row.
+    extreme = whole.iloc[:2000, :1].map(str).to_numpy().argmax()
     try:
-        again = _plain(compute(replace(evaluation, rows=few, learning=False)), slice(None))
-        pd.testing.assert_frame_equal(whole, again, check_dtype=False, rtol=1e-9, atol=0)
+        for probe in (np.arange(len(positions))[len(positions) // 3 :: 2][:50], [extreme]):
+            few = np.zeros_like(rows)
+            few[positions[probe]] = True
+            again = _plain(compute(replace(evaluation, rows=few, learning=False)))
+            expected = whole.iloc[probe].reset_index(drop=True)
+            pd.testing.assert_frame_equal(expected, again, check_dtype=False, rtol=1e-9, atol=0)
     except (AssertionError, HeckselectError) as error:
         raise HeckselectError(
             f"In {evaluation.where}, the value of `{evaluation.expression.code}` on a row depends "
@@ -184,8 +201,8 @@ def _refuse_dependence_on_other_rows(evaluation: Evaluation, rows: Booleans, val
         ) from error
 
 
-def _plain(value: Any, rows: Any) -> pd.DataFrame:
+def _plain(value: Any) -> pd.DataFrame:
     value = value.data if isinstance(value, AsLabels) else value
     return pd.DataFrame(
-        np.asarray(value.values[rows]) if isinstance(value, Column) else value.T[rows]
+        np.asarray(value.values) if isinstance(value, Column) else value.T, copy=False
     )

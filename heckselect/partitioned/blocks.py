@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
 import dask
 
 from heckselect.blocks import Block, Sums, add, numerics, thin
@@ -39,6 +40,9 @@ class DaskBlocks:
     partitions: Partitions
     make: Callable[[Any, int], Sequence[Block]]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (cloudpickle.dumps((self.partitions, self.make)),)  # `make` is a closure
+
     def total(self, function: Callable[[Block], Sums]) -> Sums:
         """A fixed tree of additions, so that no bit depends on the workers."""
         make = self.make
@@ -58,6 +62,10 @@ class DaskBlocks:
         """These are few rows that many passes read, so the workers keep them."""
         kept = self.partitions.map(self.apply(functools.partial(thin, stride)).make)
         return DaskBlocks(Partitions(dask.persist(*kept)), lambda blocks, _: blocks)
+
+
+def _unpickled(fields: bytes) -> DaskBlocks:
+    return DaskBlocks(*cloudpickle.loads(fields))
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ class Partitioned:
         conditioned = DaskBlocks(partitions, blocks).apply(
             partial(condition, sample.basis, sample.outcome)
         )
-        return replace(sample, blocks=conditioned), Clusters(lambda block: block.positions, size)
+        return replace(sample, blocks=conditioned), Clusters(attrgetter("positions"), size)
 
 
 @numerics
@@ -127,7 +128,9 @@ def build_partitioned(
     weights = [given for given in (options.weights, options.freq_weights) if given is not None]
     if not all(isinstance(given, str) for given in weights):
         raise HeckselectError("With a Dask data frame, weights must be given as a column's name.")
-    columns = _stored(meta, [*formula.variables, *weights])
+    columns = _stored(
+        meta, [*(name for item in formula.expressions for name in item.variables), *weights]
+    )
     partitions = _partitions(frame, columns)
     reader = Reader(formula, options, learn_membership(partitions, formula, meta))
     found = survey(partitions, reader, is_linear=outcome_type.is_linear)

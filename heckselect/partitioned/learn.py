@@ -1,8 +1,10 @@
 """Learn the domains, the factors and the outcome's levels over all partitions."""
 
+import ast
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,14 @@ from heckselect.data.rows import RowOptions, Rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.build import Formula, evaluate_response, formula_rows, selection_columns
-from heckselect.formula.evaluate import Memory, UnlearnedError
-from heckselect.formula.expression import Expression
+from heckselect.formula.evaluate import Memory, UnlearnedError, has_text
+from heckselect.formula.expression import Expression, column_of
 from heckselect.formula.factors import LearnedFactor, learn_factor
 from heckselect.partitioned import transforms
 from heckselect.partitioned.blocks import Partitions
 
 Key = tuple[str, str]  # an equation, and the code of one of its factors or of the response
-RESPONSE = "the response"
+RESPONSE, TEXT = "the response", "text"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,18 @@ class Reader:
         outcome = [table[name] for name in self.formula.response.variables]
         membership = membership_in(self.membership, columns, outcome)
         return formula_rows(self.formula, table, membership, self.options)
+
+    @property
+    def compared_with_text(self) -> set[str]:
+        trees = [item.tree for item in self.formula.expressions]
+        comparisons = [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Compare)]
+        sides = [[node.left, *node.comparators] for node in comparisons]
+        return {
+            name
+            for nodes in sides
+            if has_text(nodes)
+            for name in filter(None, map(column_of, nodes))
+        }
 
     @property
     def expressions(self) -> dict[Key, Expression]:
@@ -67,34 +81,34 @@ def learn_membership(partitions: Partitions, formula: Formula, meta: Table) -> M
         ]
         return read_membership(columns, outcome)
 
-    def ranges(frame: pd.DataFrame) -> tuple[pd.DataFrame, str, bool] | None:
-        if frame.empty:
-            return None
-        table = Table(frame)
-        (column,), as_labels = _selection_columns(formula, table)
-        outcome = [table[name] for name in formula.response.variables]
-        values = (
-            outcome[0].values
-            if len(outcome) == 1 and outcome[0].is_numeric
-            else np.arange(len(table)) + 0.0
-        )
-        values = np.where(
-            np.any([pd.isna(item.values) for item in outcome], axis=0), np.nan, values
-        )
-        found = pd.Series(values).groupby(column.labels(), observed=True).agg(["min", "max"])
-        return (
-            found[: MAX_PARAMETERS + 1].reset_index().melt("index").drop(columns="variable"),
-            column.name,
-            as_labels,
-        )
-
-    found = [item for item in partitions.collect(ranges) if item is not None]
+    found = [
+        item for item in partitions.collect(partial(_outcome_ranges, formula)) if item is not None
+    ]
     if not found:
         raise HeckselectError("The data are empty. There are no rows to fit.")
-    labels, values = (part for _, part in pd.concat([item[0] for item in found]).items())
-    _, name, as_labels = found[0]
-    columns, outcome = [read_column(name, labels)], [read_column(formula.sides.outcome, values)]
-    return read_membership(columns, outcome, as_labels=as_labels)
+    summary, (_, name, as_labels) = pd.concat([item[0] for item in found]), found[0]
+    outcome = [read_column(variable, summary["outcome"]) for variable in formula.response.variables]
+    return read_membership([read_column(name, summary["label"])], outcome, as_labels=as_labels)
+
+
+def _outcome_ranges(formula: Formula, frame: pd.DataFrame) -> tuple[pd.DataFrame, str, bool] | None:
+    """Each label with its least and greatest outcome. A constant one is repeated, up to a point."""
+    if frame.empty:
+        return None
+    table = Table(frame)
+    (column,), as_labels = _selection_columns(formula, table)
+    outcome = [table[name] for name in formula.response.variables]
+    first = outcome[0]
+    observed = ~np.any([pd.isna(item.values) for item in outcome], axis=0)
+    values = pd.Series(first.values if first.is_numeric else first.values.codes).where(observed)
+    ranges = values.groupby(column.labels(), observed=True).agg(["min", "max", "count"])[
+        : MAX_PARAMETERS + 1
+    ]
+    repeats = np.where(ranges["min"] < ranges["max"], 1, (ranges["count"] - 1).clip(0, 100))
+    ends = pd.concat([ranges["min"], ranges["max"].repeat(repeats)])
+    if not first.is_numeric:
+        ends = ends.map(dict(enumerate(first.values.categories)))
+    return pd.DataFrame({"label": ends.index, "outcome": ends.to_numpy()}), column.name, as_labels
 
 
 def survey(partitions: Partitions, reader: Reader, *, is_linear: bool) -> Survey:
@@ -113,6 +127,9 @@ def survey(partitions: Partitions, reader: Reader, *, is_linear: bool) -> Survey
         for key, digests in pending.items():
             again = _second_look(partitions, reader, key, memories[key])
             memories[key] = memories[key] | {digests[0].position: transforms.learn(digests, again)}
+    for name in reader.compared_with_text:  # "Yes" in one partition, and "yes" in another
+        spellings = [level for result in results for level in result[1].get((TEXT, name), ())]
+        read_column(name, pd.Series(spellings, dtype=object)).labels()
     counts = sum((result[0] for result in results), Counter())
     responses = found.pop((RESPONSE, ""))
     return Survey(
@@ -151,6 +168,8 @@ def _look(
         return Counter(), {}
     table, found = Table(frame), dict[Key, Any]()
     rows = reader.rows(table)
+    for name in reader.compared_with_text:
+        found[TEXT, name] = seen_levels(table[name].labels())[:MAX_PARAMETERS]
     for key, memory in memories.items():
         try:
             value = _evaluate(reader, key, memory, table, rows)

@@ -162,12 +162,14 @@ class SelectionResults(TableProtocols, ABC):
         """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
         from heckselect.results.contrasts import ZTests
 
+        self._require_convergence()
         return ZTests(self._parameters, r_matrix)
 
     def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
         from heckselect.results.contrasts import wald_test
 
+        self._require_convergence()
         df_denom = self._fit.n_clusters - 1 if self._fit.n_clusters else self.df_resid
         test = wald_test(self._parameters, r_matrix, df_denom if use_f else None)
         if not scalar:
@@ -271,9 +273,14 @@ class SelectionResults(TableProtocols, ABC):
 
         save(self, path)
 
+    def _require_convergence(self) -> None:
+        if not self.converged:
+            raise HeckselectError("The fit did not converge, so it supports no test or interval.")
+
     def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
-        outcome = self._info.endog_names if exponentiate else ""
-        if re.match(r"(\w+\.)?log(10|2|1p)\s*\(", outcome):
+        outcome = self._info.endog_names
+        is_call = self._info.formula and re.match(r"(?!Q\()[\w.]+\(", outcome)
+        if exponentiate and is_call and not re.search(r"\blog\(", outcome):
             raise HeckselectError(
                 f"`exponentiate` undoes np.log only, and the outcome is `{outcome}`."
             )

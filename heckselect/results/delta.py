@@ -113,8 +113,12 @@ class Local:
         """Standard errors from (..., parameters at `positions`). NaN if one used has none."""
         covariance = self.parameters.covariance[np.ix_(self.positions, self.positions)]
         variances = np.vecdot(gradients @ np.nan_to_num(covariance), gradients)
-        lacking = gradients[..., np.isnan(covariance.diagonal())].any(axis=-1)
-        return np.where(lacking, np.nan, np.sqrt(np.abs(variances)))
+        errors, lacking = np.sqrt(np.abs(variances)), np.isnan(covariance.diagonal())
+        # A coefficient that has run off to infinity no longer moves anything.
+        influence = np.abs(
+            gradients[..., lacking] * self.parameters.values[self.positions][lacking]
+        )
+        return np.where(influence.sum(axis=-1) > 1e-5 * errors, np.nan, errors)
 
     @property
     def _is_a_likelihood(self) -> bool:

@@ -144,7 +144,8 @@ def _identification(
     model: ModelInfo, parameters: Parameters, fit: Fit, selection: Design
 ) -> pd.DataFrame:
     layout, excluded = parameters.layout, set(model.excluded)
-    columns = [j for j, variables in enumerate(selection.sources) if excluded & set(variables)]
+    sources = selection.sources if model.roles is None else [(name,) for name in model.roles[1]]
+    columns = [j for j, variables in enumerate(sources) if excluded & set(variables)]
     gamma = layout.split(fit.estimate.theta)[1]
 
     def block_grams(block: Block) -> Sums:

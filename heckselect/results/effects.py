@@ -1,7 +1,8 @@
 """Average marginal effects, per raw variable, with delta-method errors."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from scipy.special import ndtr
 from heckselect.blocks import Sums, add, threaded_map
 from heckselect.data.dataset import pieces
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, check_keywords, count
+from heckselect.errors import HeckselectError, check_keywords, count, listing
 from heckselect.formula.design import FormulaDesign
+from heckselect.formula.variables import Variable, describe_variables
 from heckselect.results.changes import Change, Variables
 from heckselect.results.delta import Designs, Local, interval
 from heckselect.results.inference import Parameters
@@ -44,7 +46,7 @@ class MarginalEffects:
     margeff: pd.Series
     margeff_se: pd.Series
     kinds: dict[str, str]
-    _header: tuple[tuple[str, str], ...]
+    _frame: Summary  # the summary, but for its rows
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -73,7 +75,7 @@ class MarginalEffects:
             label = name if kind == "derivative" else f"{name} ({kind})"
             groups.setdefault(title, []).append((label, *cells))
         sections = tuple(Section(title, tuple(rows)) for title, rows in groups.items())
-        return Summary("Marginal effects", (), self._header, (), column_titles(alpha), sections)
+        return replace(self._frame, columns=column_titles(alpha), sections=sections)
 
 
 def marginal_effects(
@@ -85,6 +87,8 @@ def marginal_effects(
     at: Any,
     wanted: Any,
     *,
+    known: Mapping[str, Variable],
+    alerts: tuple[str, ...],
     strict: bool,
 ) -> MarginalEffects:
     """Average over the rows of `table` that have a positive weight and a prediction."""
@@ -94,9 +98,18 @@ def marginal_effects(
         raise HeckselectError("No row has all the variables that these effects need.")
     x_design, z_design = designs.outcome.design, designs.selection.design
     assert isinstance(x_design, FormulaDesign) and isinstance(z_design, FormulaDesign)
-    variables = Variables((x_design, z_design), table, rows)
+    variables = Variables(
+        (x_design, z_design),
+        table,
+        rows,
+        known or describe_variables((x_design, z_design), table, rows),
+    )
     names = (
-        variables.names if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
+        variables.names
+        if wanted is None
+        else list(wanted)
+        if pd.api.types.is_list_like(wanted)
+        else [wanted]
     )
     check_keywords("`variables`", names, variables.names)
     if not names:
@@ -107,7 +120,15 @@ def marginal_effects(
             raise HeckselectError(
                 f"The model has no prediction at {at!r}: check levels and ranges."
             )
-    changes = [change for name in names for change in variables.changes(name, held)]
+    by_name = {name: variables.changes(name, held) for name in names}
+    changes, notes = [change for own in by_name.values() for change in own], []
+    if skipped := [name for name, own in by_name.items() if not own]:
+        notes.append(
+            f"No effect is given for {listing(skipped)}: it is a date, or a term is "
+            "undefined when it moves. Holding it at a value with `at` may help."
+        )
+        if wanted is not None or not changes:
+            raise HeckselectError(notes[0])
     shares = weights / weights[rows].sum()
 
     effects, errors = [], []
@@ -117,18 +138,23 @@ def marginal_effects(
         values, gradients = functools.reduce(add, threaded_map(sums, pieces(rows)))
         effects.append(values.T)
         errors.append(local.errors(gradients).T)
+    if np.isnan(errors).any():
+        notes.append("An effect has no standard error if it depends on a parameter that has none.")
     index = _index(target, [change.label for change in changes])
     place = _PLACES[at] if isinstance(at, str) else ", ".join(f"{k} = {v}" for k, v in at.items())
     header = (
         ("On:", target.description),
         ("At:", place or _PLACES["overall"]),
-        ("Averaged:", f"over {count(rows.sum())}"),
+        (
+            "Averaged:",
+            f"over {count(rows.sum())}, {'weighted' if np.ptp(weights[rows]) else 'unweighted'}",
+        ),
     )
     return MarginalEffects(
         pd.Series(np.ravel(effects), index, name="estimate"),
         pd.Series(np.ravel(errors), index, name="std_err"),
         {change.label: change.kind for change in changes},
-        header,
+        Summary("Marginal effects", alerts, header, (), (), (), (), tuple(notes)),
     )
 
 

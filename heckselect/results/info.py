@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from heckselect.data.dataset import Dataset
+from heckselect.formula.design import FormulaDesign
+from heckselect.formula.variables import Roles, Variable, array_roles, as_table, describe_variables
 from heckselect.layout import Layout
 from heckselect.types import Floats
 
@@ -19,8 +21,10 @@ class ModelInfo:
     dropped: dict[str, int]
     weighting: tuple[str, ...]  # "sampling", "frequency"
     likelihood: str
-    intercept: str | None  # the outcome equation's constant column
+    intercept: str  # the name of the outcome equation's constant column, if it has one
     excluded: tuple[str, ...]  # variables in the selection equation only
+    roles: Roles | None  # of the columns of arrays
+    variables: dict[str, Variable]  # empty for networks, and for rows that are not in memory
 
     @classmethod
     def of(
@@ -29,6 +33,20 @@ class ModelInfo:
         """`counts` are the rows used, the rows selected, and the rows of each domain."""
         rows, (nobs, nobs_selected, *sizes) = dataset.rows, map(int, counts)
         weights = {"sampling": rows.weights, "frequency": rows.freq_weights}
+        x, z, table = dataset.outcome.design, dataset.selection.design, dataset.table
+        roles, intercept = None, "Intercept"
+        x_variables, z_variables = x.variables, z.variables
+        if table is None:
+            x_variables, z_variables = roles = array_roles(dataset)
+            intercept = dict(zip(x_variables, x.names, strict=True)).get("", "")
+        variables = {}
+        if layout.outcome_columns + layout.selection_columns and len(rows.used):
+            if roles is not None:
+                table, x, z = as_table((x, z), roles, dataset.source)
+            assert (
+                table is not None and isinstance(x, FormulaDesign) and isinstance(z, FormulaDesign)
+            )
+            variables = describe_variables((x, z), table, rows.used)
         return cls(
             layout,
             formula,
@@ -40,7 +58,10 @@ class ModelInfo:
             rows.dropped,
             tuple(kind for kind, values in weights.items() if values is not None),
             likelihood,
-            *dataset.roles(),
+            intercept,
+            tuple(name for name in z_variables if name and name not in x_variables),
+            roles,
+            variables,
         )
 
     @property

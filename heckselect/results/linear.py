@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.blocks import numerics
+from heckselect.data.rows import read_weights
 from heckselect.errors import HeckselectError, check_keywords
 from heckselect.estimation.climb import ancillary_at
 from heckselect.estimation.covariance import theta_covariance
@@ -18,7 +19,7 @@ from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.scales import reported_log_likelihood, to_free
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
-from heckselect.formula.from_arrays import as_variables
+from heckselect.formula.variables import as_table
 from heckselect.results.base import SelectionResults
 from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
 from heckselect.results.effects import MarginalEffects, marginal_effects
@@ -46,6 +47,7 @@ class LinearResults(SelectionResults):
     ) -> Prediction:
         """`predict`, with standard errors and intervals in the result's `summary_frame()`."""
         check_keywords("get_prediction", unknown, ("data", "which", "domain", "exponentiate"))
+        self._require_convergence()
         target, strict = self._target(which, domain, exponentiate), data is not None
         return predict_with_errors(
             target, self._indices, self._parameters, self._data(data, target), strict=strict
@@ -61,6 +63,7 @@ class LinearResults(SelectionResults):
         exponentiate: bool = False,
         variables: Any = None,
         data: Any = None,
+        weights: Any = None,
         **unknown: Any,
     ) -> MarginalEffects:
         """Average marginal effects of each variable, through every term and both equations.
@@ -77,20 +80,28 @@ class LinearResults(SelectionResults):
             ones there. A dict holds those that it names. The rest are averaged over.
         variables
             The names to report. By default, all.
-        data
-            The rows to average over. By default, those of the fit, with their weights.
+        data, weights
+            The rows to average over, and their weights or the name of a column of them. By
+            default, the rows and weights of the fit.
         """
         check_keywords(
-            "get_margeff", unknown, ("which", "at", "domain", "exponentiate", "variables", "data")
+            "get_margeff",
+            unknown,
+            ("which", "at", "domain", "exponentiate", "variables", "data", "weights"),
         )
         target, indices = self._target(which, domain, exponentiate), self._indices
-        table = self._data(data, target)
-        if self._info.formula is None:
+        self._require_convergence()
+        table, info = self._data(data, target), self._info
+        if info.roles is not None:
             x = indices.outcome_design if target.uses_outcome else None
             z = indices.selection_design if target.uses_selection else None
-            table, x, z = as_variables(x, z, table)
+            table, x, z = as_table((x, z), info.roles, table)
             indices = LinearIndices(x, z, indices.beta, indices.gamma)
-        weights = self._dataset.rows.row_weights if data is None else np.ones(len(table))
+        rows = np.full(len(table), True) if data is not None else self._dataset.rows.used
+        if (given := read_weights("weights", weights, table, rows)) is not None:
+            weights = np.where(rows, given, 0)
+        else:
+            weights = rows * 1.0 if data is not None else self._dataset.rows.row_weights
         return marginal_effects(
             target,
             indices,
@@ -99,6 +110,8 @@ class LinearResults(SelectionResults):
             weights,
             at,
             variables,
+            known=info.variables,
+            alerts=self._fit.alerts,
             strict=data is not None,
         )
 
@@ -166,6 +179,7 @@ class HeckmanResults(LinearResults):
     @numerics
     def diagnostics(self) -> Diagnostics:
         """Tests of selection and normality, the strength of identification, the plain fit."""
+        self._require_convergence()
         selection = self._indices.selection_design
         return diagnose(
             self._info, self._fit, self._parameters, self._run, selection, self._likelihood_ratio

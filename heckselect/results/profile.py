@@ -83,8 +83,8 @@ class Profile:
 
         if not self.has_interval:
             raise HeckselectError(
-                'A likelihood-based interval needs method="mle" with a free rho, one domain, no '
-                "sampling weights and a model-based covariance. Use res.conf_int() instead."
+                'A likelihood-based interval needs a converged "mle" with a free rho, one '
+                "domain, no sampling weights and a model-based covariance. Use res.conf_int()."
             )
         slices, fit = self._slices, self._slices.fit
         assert fit.estimate.value is not None

@@ -118,6 +118,7 @@ def _factor_to_state(factor: Factor) -> dict[str, Any]:
         "memory": factor.memory,
         "levels": factor.levels,
         "width": factor.width,
+        "categories": factor.categories,
     }
 
 
@@ -147,7 +148,7 @@ def _factor_from_state(state: dict[str, Any], supplied: Mapping[str, Any]) -> Fa
     _refuse_unknown_methods(expression, "is not allowed in a saved model")
     if strangers := [n for n in expression.objects if n not in objects and n not in KNOWN]:
         raise HeckselectError(f"`{strangers[0]}` is not allowed in a saved model.")
-    return Factor(expression, state["memory"], state["levels"], state["width"])
+    return Factor(expression, state["memory"], state["levels"], state["width"], state["categories"])
 
 
 def _refuse_unknown_methods(expression: Expression, verdict: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.errors import HeckselectError, import_extra
+from heckselect.formula.variables import Variable
 from heckselect.layout import Layout
 from heckselect.outcomes.registry import OUTCOMES
 from heckselect.results.base import SelectionResults
@@ -22,7 +23,7 @@ from heckselect.storage.designs import design_from_state, design_to_state
 
 _MODEL = (
     "formula endog_names selection_name nobs nobs_selected "
-    "domain_sizes dropped weighting likelihood intercept excluded"
+    "domain_sizes dropped weighting likelihood intercept excluded roles variables"
 )
 _FIT = "method cov_type converged iterations n_free n_clusters alerts notes"
 
@@ -58,6 +59,7 @@ class LoadedResults(LinearResults):
     """A result with linear indices that was read from a file."""
 
     diagnostics = profile_rho = compare_uncorrected = _no_rows
+    replicates = property(_no_rows)
 
     def __init__(self, *parts: Any, findings: Findings) -> None:
         super().__init__(*parts)
@@ -110,7 +112,11 @@ def results_from_state(
         llf, aic, bic, tuple(ChiSquared(*test) for test in state["tests"]), state["notes"]
     )
     x, z = (design and design_from_state(design, functions) for design in state["designs"])
-    model, fit = LoadedModel(ModelInfo(layout, **state["model"])), FitInfo(**state["fit"])
+    variables = {name: Variable(*parts) for name, parts in state["model"]["variables"].items()}
+    model, fit = (
+        LoadedModel(ModelInfo(layout, **state["model"] | {"variables": variables})),
+        FitInfo(**state["fit"]),
+    )
     if (neural := state["neural"]) is not None:
         rebuild = import_extra("heckselect.neural.indices", "neural").indices_from_state
         networks, history = (
