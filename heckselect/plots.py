@@ -78,7 +78,12 @@ def overlap(res: Any, ax: Any = None, *, domain: Any = None, bins: int = 30) -> 
         part = table[table["member"] == is_member]
         if len(part):
             ax.hist(
-                part["probability"], bins, (0, 1), weights=part["weight"], alpha=0.55, label=label
+                part["probability"],
+                bins,
+                range=(0, 1),
+                weights=part["weight"],
+                alpha=0.55,
+                label=label,
             )
     ax.set_xlabel(
         "probability of selection" + f" into {domain}" * (domain is not None), parse_math=False

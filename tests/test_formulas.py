@@ -158,7 +158,7 @@ def test_a_spline_warns_when_it_extrapolates(mroz):
         assert np.isfinite(res.predict(pd.DataFrame({"age": [40, 61]}))).all()
 
 
-@pytest.mark.filterwarnings("ignore::heckselect.HeckselectWarning")
+@pytest.mark.filterwarnings("ignore::heckselect.HeckselectWarning", "ignore::SyntaxWarning")
 def test_generated_text_is_parsed_or_refused(mroz):
     pieces = [*"~|+-*/:^()[]{}'\"`#\\,.=<>&%\n\t\0é012 ", "**", "educ", "age", "region", "inlf"]
     pieces += ["I(", "C(", "Q(", "np.log(", "bs(", "lambda", "1e9", "educ", "age", "+", "+"]

@@ -48,7 +48,7 @@ def test_complex_cdf_matches_scipy():
 def test_matches_scipy(classes, strength):
     outcome, (y, f, g, *rest), rho = draw(classes, strength, rows=5)
     rows = zip(y.astype(int), f.T, g, strict=True)
-    exact = [scipy_log_probability(*row, rho, points=100_000) for row in rows]
+    exact = [scipy_log_probability(*row, rho, points=400_000) for row in rows]
     assert np.abs(outcome.rows(y, f, g, *rest, 0).value - exact).mean() < 1e-4
 
 

@@ -50,11 +50,7 @@ class Column:
         if self.kind == "boolean" and self.missing is None:
             return pd.Series(self.values > 0)
         if self.kind in ("text", "date"):
-            return pd.Series(
-                pd.api.extensions.take(
-                    self.values.categories.array, self.values.codes, allow_fill=True
-                )
-            )
+            return pd.Series(self.values.categories.array.take(self.values.codes, allow_fill=True))
         return pd.Series(self.values, copy=False)
 
     def labels(self) -> pd.Categorical:
