@@ -8,7 +8,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_ndtr, ndtr, owens_t
 
-NODES, WEIGHTS = np.polynomial.legendre.leggauss(24)
+# Strong correlations make the integrand steep: 24 nodes misplace a flat maximum.
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(48)
 
 
 def bivariate_cdf(h, k, rho):

@@ -13,6 +13,13 @@ from study import parser, run_trials, save_table
 import heckselect as hs
 
 SHARES = {"continuous": 0.4, "binary": 0.27, "ordered": 0.27, "multinomial": 0.06}
+CAUSES = {
+    "complete separation": "Complete separation",
+    "too few rows": "[Tt]oo few rows",
+    "nothing or everything selected": "No row is|Every row is",
+    "a collinear or zero column": "is collinear|is zero",
+    "an outcome that does not vary": "^The outcome",
+}
 FAULTS = ["not a maximum", "unflagged NaN", "leaked warning", "other exception"]
 
 
@@ -47,6 +54,10 @@ def hard_sample(rng):
     return outcome, data, x, z, truth
 
 
+def cause(error):
+    return next((name for name, words in CAUSES.items() if re.search(words, str(error))), error)
+
+
 def our_ending(outcome, data, formula):
     """How the default fit ends, and the fit. The other methods must not misbehave either."""
     with warnings.catch_warnings(record=True) as caught:
@@ -58,9 +69,7 @@ def our_ending(outcome, data, formula):
                 res.summary().as_text()
                 res.predict(which="conditional")
             except hs.HeckselectError as error:
-                ending = ending or (
-                    None if fits else "refused: " + re.split("[`:(0-9]", str(error))[0].strip()
-                )
+                ending = ending or (None if fits else f"refused: {cause(error)}")
             except Exception:
                 return "other exception", None
     if any(not issubclass(warning.category, hs.HeckselectWarning) for warning in caught):
