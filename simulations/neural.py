@@ -76,7 +76,7 @@ def true_g(d):
 
 
 def draw(rng, case):
-    """A sample, and the true `params`. The domains overlap, and 30% to 40% of rows are in none."""
+    """A sample, and the true `params`. The domains overlap, and leave some rows unselected."""
     d = covariates(rng, case)
     f, truth = true_f(d, case), np.array(case.rho)
     if case.outcome == "multinomial":
