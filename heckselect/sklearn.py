@@ -41,6 +41,7 @@ _LINEAR_MODELS = {
     "multinomial": models.HeckmanMultinomialProbit,
 }
 _REDUNDANT = 1e-7  # the share of a column's spread that the columns before it leave unexplained
+_PROBE_ROWS = 5000
 
 
 class _HeckmanEstimator(BaseEstimator):
@@ -106,7 +107,7 @@ class _HeckmanEstimator(BaseEstimator):
             self.uncorrected_ = self._uncorrected(hidden).fit(X[:, columns], y)
             return self
 
-        self.columns_ = columns[_independent(X[observed][:, columns])]
+        self.columns_ = columns[_independent(X.compress(observed, axis=0)[:, columns])]
         endog = np.full(len(X), np.nan)
         endog[observed] = y
         arrays = endog, self._design(X, self.columns_), domains, self._design(X, _independent(X))
@@ -143,7 +144,10 @@ class _HeckmanEstimator(BaseEstimator):
 
     def _design(self, X: Floats, columns: Integers) -> pd.DataFrame:
         names = ["const", *np.array(self._names())[columns]]
-        return pd.DataFrame(np.column_stack((np.ones(len(X)), X[:, columns])), columns=names)
+        design = np.ones((len(names), len(X)))
+        for row, column in zip(design[1:], columns, strict=True):
+            row[:] = X[:, column]
+        return pd.DataFrame(design.T, columns=names, copy=False)
 
     def _population(self, X: Any, uncorrected_method: str) -> Floats:
         check_is_fitted(self, "results_")
@@ -241,6 +245,9 @@ def _domains(groups: Any, observed: Booleans) -> pd.DataFrame:
 
 def _independent(X: Floats) -> Integers:
     """The columns that a constant and the others do not explain: a one-hot code has one spare."""
+    # Columns that are independent on some of the rows are so on all.
+    if len(X) > 2 * _PROBE_ROWS and len(_independent(X[:: len(X) // _PROBE_ROWS])) == X.shape[1]:
+        return np.arange(X.shape[1])
     varied = np.ptp(X, axis=0).nonzero()[0]
     centered = X[:, varied] - X[:, varied].mean(axis=0)
     r, order = scipy.linalg.qr(centered / np.linalg.norm(centered, axis=0), mode="r", pivoting=True)
