@@ -5,6 +5,7 @@ On the members of domain k, y = x'β + λ_k m + v, with m = φ(g_k)/Φ(g_k). The
 and λ_k where the likelihood has log σ and atanh ρ_k.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,6 +38,7 @@ class MillsRegression:
     r: Floats  # of [x, m_1 … m_K, y]
     deltas: Floats  # each domain's Σδ
     weight: float  # of all memberships
+    tables: Floats  # by domain, as `_covariance_table` makes them; empty for start values
 
     @property
     def n_regressors(self) -> int:
@@ -59,9 +61,11 @@ class MillsRegression:
         return float(np.sqrt((inverse**2).sum(axis=1).max() * self.weight / n_rows))
 
 
-def mills_regression(sample: Sample, gamma: Floats) -> MillsRegression:
+def mills_regression(
+    sample: Sample, gamma: Floats, *, for_covariance: bool = False
+) -> MillsRegression:
     p, n_domains = len(sample.layout.outcome_columns), len(gamma)
-    gram, deltas = sample.blocks.total(partial(_block_gram, gamma))
+    gram, deltas, tables = sample.blocks.total(partial(_block_sums, gamma, for_covariance))
     r, failed = lapack.dpotrf(gram)
     lost = ~(r.diagonal() ** 2 > 1e-12 * gram.diagonal())
     if failed or lost.any():
@@ -72,7 +76,7 @@ def mills_regression(sample: Sample, gamma: Floats) -> MillsRegression:
             "equation's regressors on the selected rows. Add a variable to the selection "
             "equation that predicts selection and is not in the outcome equation."
         )
-    return MillsRegression(r, deltas, sample.totals.weights[2:].sum())
+    return MillsRegression(r, deltas, sample.totals.weights[2:].sum(), tables)
 
 
 def start_from_twostep(sample: Sample, gamma: Floats, regression: MillsRegression) -> Floats:
@@ -88,7 +92,7 @@ def start_from_twostep(sample: Sample, gamma: Floats, regression: MillsRegressio
 
 def twostep_estimate(sample: Sample, probits: Probits) -> Estimate:
     layout, gamma = sample.layout, probits.gamma
-    regression = mills_regression(sample, gamma)
+    regression = mills_regression(sample, gamma, for_covariance=True)
     lambdas = regression.lambdas()
     beta, variance = regression.given(lambdas)
     raw = lambdas / variance**0.5
@@ -128,26 +132,51 @@ def _ancillary(variance: float, lambdas: Floats) -> Ancillary:
     return Ancillary(np.concatenate(([sigma], rho, lambdas)), jacobian, on_boundary)
 
 
-def _mills(g: Floats) -> tuple[Floats, Floats]:
-    mills = log_cdf_and_mills(g)[1]
-    return mills, mills * (mills + g)
-
-
-def _block_gram(gamma: Floats, block: Block) -> Sums:
-    """The upper triangle of the Gram matrix of [x, m_1 … m_K, y], and each domain's Σδ."""
+def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
+    """The upper triangle of the Gram matrix of [x, m_1 … m_K, y], and by domain Σδ and a table."""
     p = len(block.x)
-    gram, deltas = np.zeros((p + len(gamma) + 1,) * 2), np.empty(len(gamma))
+    gram, deltas, tables = np.zeros((p + len(gamma) + 1,) * 2), np.empty(len(gamma)), []
     for k, rows in enumerate(block.members):
-        mills, delta = _mills(gamma[k] @ columns_of(block.z, rows))
-        x, others = columns_of(block.x, rows), np.stack((mills, block.y[rows]))
-        weighted, places = block.weigh(others, rows), slice(p + k, None, len(gamma) - k)
+        x, z = columns_of(block.x, rows), columns_of(block.z, rows)
+        g = gamma[k] @ z
+        mills = log_cdf_and_mills(g)[1]
+        delta, others = mills * (mills + g), np.stack((mills, block.y[rows]))
         weights = 1.0 if block.weights is None else block.weights[rows]
+        weighted, places = block.weigh(others, rows), slice(p + k, None, len(gamma) - k)
         by_x = scaled_cross([(x, weights)], weighted, x)
         gram[:p, :p] += by_x[:p]
         gram[:p, places] += by_x[p:].T
         gram[places, places] += weighted @ others.T
         deltas[k] = block.weigh(delta, rows).sum()
-    return gram, deltas
+        if for_covariance:
+            tables.append(
+                _covariance_table(x, z, g, others, delta, partial(block.weigh, rows=rows))
+            )
+    return gram, deltas, np.array(tables)
+
+
+def _covariance_table(
+    x: Floats,
+    z: Floats,
+    g: Floats,
+    others: Floats,
+    delta: Floats,
+    weigh: Callable[[Floats], Floats],
+) -> Floats:
+    """Sums that do not depend on the second step, so that they need no pass of their own.
+
+    The rows xδ, mδ, yδ and δ′ are each multiplied by z, x and m. A last column has Σδ² and Σδ″.
+    """
+    mills, weighted = others[0], weigh(delta)
+    rate = 2 * mills + g
+    slope = mills - delta * rate
+    left = np.empty((len(x) + 3, len(g)))
+    np.multiply(x, weighted, out=left[:-3])
+    np.multiply(others, weighted, out=left[-3:-1])
+    left[-1] = weigh(slope)
+    squares, last = weighted.dot(delta), np.zeros(len(left))
+    last[:2] = squares, 2 * (squares - weighted.sum()) - left[-1].dot(rate)
+    return np.column_stack((cross(left, z), cross(left, x), left.dot(mills), last))
 
 
 def _row_scores(layout: Layout, theta: Floats, block: Block) -> Floats:
@@ -167,7 +196,7 @@ def _moments(
     sample: Sample, probits: Probits, regression: MillsRegression, theta: Floats, by_model: bool
 ) -> tuple[Floats, Floats | None]:
     layout = sample.layout
-    by_gamma, variances = sample.blocks.total(partial(_block_moments, layout, theta, by_model))
+    by_gamma, variances = _by_domain(sample, regression, theta, by_model)
     information = probit_information(layout, probits)
     jacobian = layout.assemble(by_gamma) + information
     coefficients = np.r_[layout.beta, layout.rho]
@@ -183,38 +212,30 @@ def _moments(
     return jacobian, variance
 
 
-def _block_moments(layout: Layout, theta: Floats, by_model: bool, block: Block) -> Sums:
+def _by_domain(
+    sample: Sample, regression: MillsRegression, theta: Floats, by_model: bool
+) -> tuple[Floats, Floats]:
     """The second step's derivative in γ and, by the model, what selection adds to its variance.
 
     v is λ times a truncated normal plus an independent normal. Its cumulants beyond the second
     are derivatives of log Φ(g): κ₃ = −λ³δ′ and κ₄ = −λ⁴δ″. They give σ its standard error.
     """
-    beta, gamma, (variance,), lambdas = layout.split(theta)
-    p, size = len(block.x), layout.by_domain.shape[1]
-    of_z, second_step = slice(p, -2), np.r_[:p, -2, -1]
-    by_gamma, variances = np.zeros((2, len(gamma), size, size))
-    for k, rows in enumerate(block.members):
-        x, z, lam = columns_of(block.x, rows), columns_of(block.z, rows), lambdas[k, 0]
-        g = gamma[k] @ z
-        mills, delta = _mills(g)
-        slope = mills - delta * (2 * mills + g)
-        # The rows are the equations for β, σ² and λ, each to be multiplied by z.
-        left = np.empty((p + 2, len(g)))
-        by_g = block.weigh(-lam * delta, rows)
-        np.multiply(x, by_g, out=left[:p])
-        left[-2], left[-1] = block.weigh(-lam * lam * slope, rows), mills * by_g
+    (beta,), gamma, (variance,), lambdas = sample.layout.split(theta)
+    p, q = len(beta), gamma.shape[1]
+    by_gamma, variances = np.zeros((2, len(gamma), p + q + 2, p + q + 2))
+    second_step, from_table = np.r_[:p, -2, -1], np.r_[:p, -1, p]  # β, σ², λ
+    for k, (table, (lam,)) in enumerate(zip(regression.tables, lambdas, strict=True)):
+        scaled = -lam * table[from_table]
+        scaled[-2] *= lam
+        by_z, own = scaled[:, :q], variances[k]
         if by_model:
-            kappa4 = lam**4 * (2 * delta * (1 - delta) + slope * (2 * mills + g))
-            fourth = kappa4 + 2 * (variance - lam * lam * delta) ** 2
-            own = variances[k]
-            own[second_step, :p] = lam * cross(left, x)
-            own[second_step, -1] = lam * left.dot(mills)
+            own[second_step, :p], own[second_step, -1] = lam * scaled[:, q:-2], lam * scaled[:, -2]
             own[:, -2] = own[-2]
-            own[-2, -2] = block.weigh(fourth, rows).sum()
+            squares, curvature = table[:2, -1]
+            plain = variance * sample.totals.weights[2 + k] - 2 * lam**2 * regression.deltas[k]
+            own[-2, -2] = 2 * variance * plain + lam**4 * (2 * squares - curvature)
         else:
-            v = block.y[rows] - beta[0].dot(x) - lam * mills
-            v_delta = block.weigh(v * delta, rows)
-            left[-2] -= 2 * lam * v_delta
-            left[-1] += v_delta
-        by_gamma[k, second_step, of_z] = cross(left, z)
+            v_delta = np.r_[-beta, -lam, 1] @ table[:-1, :q]
+            by_z[-2:] += np.outer((-2 * lam, 1), v_delta)
+        by_gamma[k, second_step, p:-2] = by_z
     return by_gamma, variances
