@@ -157,7 +157,12 @@ class Cutter:
         selected, unselected = self.selected[::stride], self.unselected[::stride]
         y, n_rows = self.y[::stride], len(selected) + len(unselected)
         most = _block_rows(self.layout)
-        n_blocks = 1 if n_rows <= most else 2 * math.ceil(n_rows / (2 * most))
+        # An even number suits two threads, and enough of them keep the threads' temporaries small.
+        n_blocks = (
+            1
+            if n_rows <= most
+            else 2 * math.ceil(n_rows / (2 * min(most, max(n_rows / 8, most / 3))))
+        )
         p = len(self.layout.outcome_columns) + self.outcome.has_thresholds + self.outcome.is_linear
         q = len(self.layout.selection_columns)
         # One allocation each, which the system can back with large pages.

@@ -107,10 +107,11 @@ class _HeckmanEstimator(BaseEstimator):
             self.uncorrected_ = self._uncorrected(hidden).fit(X[:, columns], y)
             return self
 
-        self.columns_ = columns[_independent(X.compress(observed, axis=0)[:, columns])]
+        self.columns_ = _independent(X, observed.nonzero()[0], columns)
+        of_selection = _independent(X, np.arange(len(X)), np.arange(X.shape[1]))
         endog = np.full(len(X), np.nan)
         endog[observed] = y
-        arrays = endog, self._design(X, self.columns_), domains, self._design(X, _independent(X))
+        arrays = endog, self._design(X, self.columns_), domains, self._design(X, of_selection)
         options: dict[str, Any] = {} if self.method is None else {"method": self.method}
         if {"method", "seed"} & set(self.fit_options or ()):
             raise HeckselectError(
@@ -243,12 +244,14 @@ def _domains(groups: Any, observed: Booleans) -> pd.DataFrame:
     return pd.get_dummies(labels.where(observed)).rename(columns=label_name)
 
 
-def _independent(X: Floats) -> Integers:
+def _independent(X: Floats, rows: Integers, columns: Integers) -> Integers:
     """The columns that a constant and the others do not explain: a one-hot code has one spare."""
-    # Columns that are independent on some of the rows are so on all.
-    if len(X) > 2 * _PROBE_ROWS and len(_independent(X[:: len(X) // _PROBE_ROWS])) == X.shape[1]:
-        return np.arange(X.shape[1])
-    varied = np.ptp(X, axis=0).nonzero()[0]
-    centered = X[:, varied] - X[:, varied].mean(axis=0)
+    if len(rows) > 2 * _PROBE_ROWS:  # columns that are independent on some rows are so on all
+        probe = rows[:: len(rows) // _PROBE_ROWS]
+        if len(_independent(X, probe, columns)) == len(columns):
+            return columns
+    varied = columns[np.ptp(X[np.ix_(rows, columns)], axis=0) > 0]
+    centered = X[np.ix_(rows, varied)]
+    centered -= centered.mean(axis=0)
     r, order = scipy.linalg.qr(centered / np.linalg.norm(centered, axis=0), mode="r", pivoting=True)
     return np.sort(varied[order[: np.count_nonzero(np.abs(r.diagonal()) > _REDUNDANT)]])

@@ -34,6 +34,8 @@ class Matrix:
     def fill(self, positions: Integers, out: Floats) -> None:
         if self.values.flags.c_contiguous:
             out[...] = self.values.take(positions, axis=0).T
+        elif self.values.flags.f_contiguous:
+            self.values.T.take(positions, axis=1, out=out, mode="clip")
         else:
             for column, target in zip(self.values.T, out, strict=True):
                 target[...] = column[positions]

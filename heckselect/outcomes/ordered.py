@@ -83,6 +83,8 @@ class Ordered(Outcome):
         log_a, first_a, second_a = log_bivariate_cdf(
             f - xp.take(shared, near), g, a, side, order, xp
         )
+        if order == 0 and xp is NUMPY and not inner.any():  # as in predicting an outer class
+            return RowTerms(log_a)
         log_b, first_b, second_b = log_bivariate_cdf(
             f - xp.take(shared, far), g, a, side, order, xp
         )
