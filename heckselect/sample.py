@@ -161,7 +161,7 @@ class Cutter:
         n_blocks = (
             1
             if n_rows <= most
-            else 2 * math.ceil(n_rows / (2 * min(most, max(n_rows / 8, most / 3))))
+            else 2 * math.ceil(n_rows / (2 * min(most, max(n_rows / 6, most / 2))))
         )
         p = len(self.layout.outcome_columns) + self.outcome.has_thresholds + self.outcome.is_linear
         q = len(self.layout.selection_columns)
