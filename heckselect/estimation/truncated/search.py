@@ -64,7 +64,7 @@ def _alone(part: Part, per_sign: int) -> list[Maximum]:
 def _least_squares(part: Part) -> float:
     """The log-likelihood of a domain's own regression, with no selection."""
     residual = part.y - part.y @ part.projector(part.x) @ part.x
-    return -0.5 * part.sample.weight * np.log(2 * np.pi * np.e * (residual**2 @ part.shares))
+    return -0.5 * part.sample.weight * (1 + np.log(2 * np.pi * (residual**2 @ part.shares)))
 
 
 def _from_seed(parts: Sequence[Part], seed: Floats, known: Floats | None = None) -> Maximum:
