@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import heckselect as hs
 import heckselect.sample
+from heckselect.blocks import numerics, threaded_map
 
 METHODS = ["mle", "twostep", "sequential"]
 RIGHT = "x1 + x2 + z1"
@@ -208,3 +210,28 @@ def test_import_loads_no_heavy_library():
     )
     heavy = {"torch", "matplotlib", "sklearn", "dask", "statsmodels", "scipy.stats", "joblib"}
     assert "heckselect.models" in loaded.stdout and heavy.isdisjoint(loaded.stdout.split())
+
+
+def threads_taken():
+    with numerics:
+        return numerics.n_threads
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_workers_are_not_oversubscribed(backend):
+    n_jobs = max(joblib.cpu_count(), 2)
+    taken = joblib.Parallel(n_jobs, backend)(joblib.delayed(threads_taken)() for _ in range(2))
+    assert taken == [1, 1]
+
+
+def test_an_interrupt_leaves_the_remaining_blocks_undone():
+    started = []
+
+    def work(number):
+        started.append(number)
+        if number == 3:
+            raise KeyboardInterrupt
+
+    with threadpool_limits(2), numerics, pytest.raises(KeyboardInterrupt):
+        list(threaded_map(work, range(1000)))
+    assert len(started) < 10

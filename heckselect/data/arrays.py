@@ -64,10 +64,6 @@ class ArrayDesign:
     def variables(self) -> tuple[str, ...]:
         return self.names
 
-    @property
-    def sources(self) -> tuple[tuple[str, ...], ...]:
-        return tuple((name,) for name in self.names)
-
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         """`data` is this equation's matrix, or the pair (exog, exog_select)."""
         is_outcome = self.argument == "exog"

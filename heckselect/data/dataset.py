@@ -29,10 +29,6 @@ class Design(Protocol):
     def variables(self) -> tuple[str, ...]:
         """The raw variables that the columns are made from."""
 
-    @property
-    def sources(self) -> tuple[tuple[str, ...], ...]:
-        """The variables of each column."""
-
     def bind(self, data: Any, *, strict: bool = True) -> "Regressors":
         """Evaluate the design on new data. Rows with a missing value are not `valid`.
 

@@ -37,6 +37,7 @@ class FormulaDesign:
 
     @property
     def sources(self) -> tuple[tuple[str, ...], ...]:
+        """The variables of each column."""
         return tuple(self._variables(p) for p in self.products for _ in range(self._width(p)))
 
     def involving(self, variable: str) -> tuple[Integers, "FormulaDesign"]:

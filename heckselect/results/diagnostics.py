@@ -15,6 +15,7 @@ from heckselect.estimation.fit import Fit, analytic_report
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.normality import normality_test
 from heckselect.estimation.options import FitOptions
+from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.results.inference import Parameters
 from heckselect.results.info import ChiSquared, FitInfo, ModelInfo
@@ -144,7 +145,10 @@ def _identification(
     model: ModelInfo, parameters: Parameters, fit: Fit, selection: Design
 ) -> pd.DataFrame:
     layout, excluded = parameters.layout, set(model.excluded)
-    sources = selection.sources if model.roles is None else [(name,) for name in model.roles[1]]
+    if isinstance(selection, FormulaDesign):
+        sources = selection.sources
+    else:
+        sources = tuple((name,) for name in (model.roles or ((), ()))[1])
     columns = [j for j, variables in enumerate(sources) if excluded & set(variables)]
     gamma = layout.split(fit.estimate.theta)[1]
 
