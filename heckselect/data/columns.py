@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from heckselect.errors import HeckselectError, count, listing
-from heckselect.types import Booleans, Floats
+from heckselect.types import Booleans, Floats, Integers
 
 Kind = Literal["float", "integer", "boolean", "text", "category", "date"]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _DRESSED_NUMBER = re.compile(r"[-+−(]?\s*[$€£¥]?\s*-?[.,]?\d[\d.,'’\s]*(e[+-]?\d+)?\s*[$€£¥%]?\)?")
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T]\d\d?:.*)?")
+_MANY = 100_000  # distinct labels, beyond which a Python loop over them is slow
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -56,7 +57,8 @@ class Column:
     def labels(self) -> pd.Categorical:
         """The values as labels, after a check that no label is another's misspelling."""
         if not self.is_numeric:
-            _refuse_lookalikes(self.name, seen_levels(self.values))
+            if len(self.values.categories) <= _MANY:  # more are identifiers, not spellings
+                _refuse_lookalikes(self.name, seen_levels(self.values))
             return self.values
         codes, levels = pd.factorize(self.values, sort=True)
         if self.kind != "float":
@@ -130,6 +132,8 @@ def read_column(name: str, values: Any) -> Column:
         codes, uniques = pd.factorize(values)
     except TypeError as error:
         raise HeckselectError(f"`{name}` holds lists or other objects, not values.") from error
+    if len(uniques) > _MANY and pd.api.types.infer_dtype(uniques) == "string":
+        return _label_column(name, "text", _sorted(codes, uniques, uniques.argsort()))
     levels = uniques.tolist()
     if all(isinstance(level, numbers.Real | Decimal | np.bool_) for level in levels):
         inferred = pd.api.types.infer_dtype(levels)
@@ -137,9 +141,7 @@ def read_column(name: str, values: Any) -> Column:
         return _numeric_column(name, kind, np.array([*levels, np.nan], dtype=float)[codes])
     is_date = dtype.kind in "mM" or isinstance(levels[0], datetime.date | pd.Period)
     order = sorted(range(len(levels)), key=lambda i: levels[i] if is_date else str(levels[i]))
-    ranks = np.append(np.argsort(order), -1)
-    labels = pd.Categorical.from_codes(ranks[codes], pd.Index(uniques[order]), validate=False)
-    return _label_column(name, "date" if is_date else "text", labels)
+    return _label_column(name, "date" if is_date else "text", _sorted(codes, uniques, order))
 
 
 def as_floats(values: Any) -> Floats:
@@ -168,6 +170,12 @@ def refuse_nonfinite(name: str, values: Floats, where: str) -> None:
             f"{count(bad.any(axis=0).sum())}. Correct those values, or set them to NaN in the "
             "data to drop the rows."
         )
+
+
+def _sorted(codes: Integers, uniques: Any, order: Any) -> pd.Categorical:
+    ranks = np.full(len(uniques) + 1, -1)
+    ranks[order] = np.arange(len(uniques))
+    return pd.Categorical.from_codes(ranks[codes], pd.Index(uniques[order]), validate=False)
 
 
 def _numeric_column(name: str, kind: Kind, values: Floats) -> Column:

@@ -101,7 +101,9 @@ def _observed(outcome: Sequence[Column]) -> Booleans:
 def _flag(column: Column) -> Booleans | None:
     """Where a 0/1 column is 1, or None if it holds anything else."""
     if not column.is_numeric:
-        spellings = {str(level).strip().lower() for level in seen_levels(column.values)}
+        if len(levels := seen_levels(column.values)) > 20:
+            return None
+        spellings = {str(level).strip().lower() for level in levels}
         if spellings.isdisjoint({"0", "1"}) and not spellings <= {"0.0", "1.0", "true", "false"}:
             return None
         if not spellings <= {"0", "1", "0.0", "1.0", "true", "false", "."}:

@@ -77,9 +77,9 @@ def dataset_from_formula(
     formula = resolve_formula(sides, table, scope)
     columns, as_labels = selection_columns(formula, table)
     outcome = [table[name] for name in formula.response.variables]
-    rows = formula_rows(
-        formula, table, read_membership(columns, outcome, as_labels=as_labels), options
-    )
+    membership = read_membership(columns, outcome, as_labels=as_labels)
+    refuse_too_large({}, {"Intercept": 1}, formula.selection_name, len(membership.domains))
+    rows = formula_rows(formula, table, membership, options)
     n_used, n_selected = map(int, map(np.count_nonzero, (rows.used, rows.selected)))
     refuse_empty(n_used, n_selected, rows.dropped, formula.selection_name)
 
