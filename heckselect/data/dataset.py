@@ -119,9 +119,9 @@ def refuse_too_large(
         }
         sizes[f"`{selection_name}` makes {count(n_domains, 'domain')}"] = n_domains
         raise HeckselectError(
-            f"The model would have at least {total:,} parameters, and the limit is {MAX_PARAMETERS:,}: "
-            f"{max(sizes, key=sizes.__getitem__)}. If that is an identifier, remove it; if it is "
-            "a number stored as text, convert it."
+            f"The model would have at least {total:,} parameters, and the limit is "
+            f"{MAX_PARAMETERS:,}: {max(sizes, key=sizes.__getitem__)}. If that is an identifier, "
+            "remove it; if it is a number stored as text, convert it."
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, read_column, refuse_nonfinite, seen_levels
+from heckselect.data.dataset import MAX_PARAMETERS
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Evaluation, Memory
@@ -116,6 +117,8 @@ def learn_factor(
     seen = set(seen_levels(labels))
     levels = [level for level in order if level in seen]
     factor = Factor(expression, evaluation.memory, tuple(levels), 1, categories)
+    if len(levels) > MAX_PARAMETERS + 1:  # the model is about to be refused for its size
+        return LearnedFactor(factor, None, value.contrast, tuple(order))
     codes = factor.code(
         replace(value.data, kind="category", values=labels), rows, where, strict=True
     )
