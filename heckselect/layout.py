@@ -60,6 +60,13 @@ class Layout:
         ]
         return np.array(rows)
 
+    @property
+    def limits(self) -> Floats:
+        """The largest size that each free parameter may reach."""
+        limits = np.full(self.size, np.inf)
+        limits[self.rho] = self.outcome.correlation_limit
+        return limits
+
     def assemble(self, by_domain: Floats) -> Floats:
         """Add one vector, or one matrix, per domain into one over all parameters."""
         if len(by_domain) == 1:

@@ -1,10 +1,10 @@
 """The models with linear indices."""
 
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from heckselect.blocks import Block, numerics
+from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.dataset import Dataset
@@ -34,7 +34,6 @@ from heckselect.progress import Progress
 from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
 from heckselect.sample import Sample, build_sample
-from heckselect.types import Integers
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (
@@ -239,12 +238,7 @@ class SelectionModel:
             return self.sample, None
         if self.partitioned is not None:
             return self.partitioned.clustered(self.sample, groups)
-        codes, size = cluster_codes(groups, self.dataset)
-        return self.sample, Clusters(partial(_by_position, codes), size)
-
-
-def _by_position(codes: Integers, block: Block) -> Integers:
-    return codes[block.positions]
+        return self.sample, Clusters.by_position(*cluster_codes(groups, self.dataset))
 
 
 class Heckman(SelectionModel):

@@ -46,8 +46,7 @@ def climb(
     maxiter: int = MAX_ITERATIONS,
 ) -> Maximum:
     """The maximum nearest to `start`. Its Hessian is in all of θ, restricted or not."""
-    limits = np.full(len(start), np.inf)
-    limits[sample.layout.rho] = sample.outcome.correlation_limit
+    limits = sample.layout.limits
     newton = partial(maximize, n_rows=sample.weight, tolerance=tolerance, maxiter=maxiter)
     if restriction is None:
         return newton(partial(derivatives, sample), start, limits=limits)
@@ -56,9 +55,9 @@ def climb(
     latest: list[Floats] = []
 
     def objective(free: Floats) -> Point:
-        value, gradient, hessian = derivatives(sample, fixed + columns @ free)
-        latest[:] = [hessian]
-        return Point(value, gradient @ columns, columns.T @ hessian @ columns)
+        point = derivatives(sample, fixed + columns @ free)
+        latest[:] = [point.hessian]
+        return point.along(columns)
 
     sizes = columns.sum(axis=0)
     found = newton(objective, start @ columns / sizes, limits=limits[columns.argmax(axis=0)])

@@ -21,6 +21,15 @@ class Clusters:
     codes: Callable[[Block], Integers]
     size: int
 
+    @classmethod
+    def by_position(cls, codes: Integers, size: int) -> "Clusters":
+        """From one code for each of the caller's rows."""
+        return cls(partial(_at_positions, codes), size)
+
+
+def _at_positions(codes: Integers, block: Block) -> Integers:
+    return codes[block.positions]
+
 
 def theta_covariance(
     sample: Sample, estimate: Estimate, cov_type: str, clusters: Clusters | None = None

@@ -224,5 +224,4 @@ def _clusters(codes: Integers, used: Booleans) -> Clusters:
     present = np.unique(codes[used])
     if len(present) < 2:
         raise HeckselectError("A single cluster is held out. Use more `folds`.")
-    renumbered = present.searchsorted(codes)
-    return Clusters(lambda block: renumbered[block.positions], len(present))
+    return Clusters.by_position(present.searchsorted(codes), len(present))

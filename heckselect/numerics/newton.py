@@ -23,6 +23,10 @@ class Point(NamedTuple):
     gradient: Floats
     hessian: Floats
 
+    def along(self, columns: Floats) -> "Point":
+        """The same point, with its derivatives in the coefficients of these directions."""
+        return Point(self.value, self.gradient @ columns, columns.T @ self.hessian @ columns)
+
 
 @dataclass(frozen=True)
 class Maximum:

@@ -52,7 +52,7 @@ class LoadedModel:
 
     @property
     def exog_names(self) -> list[str]:
-        return list(self.info.layout.names)
+        return self.info.exog_names
 
 
 class LoadedResults(LinearResults):

@@ -88,8 +88,7 @@ def rough_climb(
 def final_climb(parts: Sequence[Part], start: Floats, maxiter: int) -> Maximum:
     """The maximum nearest to `start`, to full accuracy."""
     sample = parts[0].whole
-    limits = np.full(len(start), np.inf)
-    limits[sample.layout.rho] = sample.outcome.correlation_limit
+    limits = sample.layout.limits
     function = partial(objective, parts)
     start = start.clip(-limits, limits)
     return maximize(function, start, n_rows=sample.weight, limits=limits, maxiter=maxiter)

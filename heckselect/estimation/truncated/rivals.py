@@ -114,7 +114,7 @@ class SkewNormal:
         columns[layout.beta, :p] = np.eye(p)
         columns[layout.shared, p] = columns[layout.rho, p + 2] = 1
         columns[layout.gamma, p + 1] = np.tile(self.z_mean, len(parts))
-        return _along(columns, objective(parts, columns @ free))
+        return objective(parts, columns @ free).along(columns)
 
 
 @dataclass(frozen=True)
@@ -138,15 +138,11 @@ class DomainEffects:
         shifts = block_diag(self.x_mean[:, None], 1)[:, : self.n_shifts]
         for part, indicator in zip(parts, np.eye(len(parts)), strict=True):
             columns = np.hstack((np.eye(size), np.kron(indicator[1:], shifts)))
-            points.append(_along(columns, self.least_squares.objective([part], columns @ free)))
+            points.append(self.least_squares.objective([part], columns @ free).along(columns))
         return Point(*reduce(add, points))
 
 
 AnyRival = Rival | SkewNormal | DomainEffects
-
-
-def _along(columns: Floats, point: Point) -> Point:
-    return Point(point.value, point.gradient @ columns, columns.T @ point.hessian @ columns)
 
 
 def features(block: Block, direction: Floats) -> Floats:
