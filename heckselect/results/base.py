@@ -278,8 +278,8 @@ class SelectionResults(TableProtocols, ABC):
             raise HeckselectError("The fit did not converge, so it supports no test or interval.")
 
     def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
-        outcome = self._info.endog_names
-        is_call = self._info.formula and re.match(r"(?!Q\()[\w.]+\(", outcome)
+        outcome = self.model.endog_names
+        is_call = self.model.formula and re.match(r"(?!Q\()[\w.]+\(", outcome)
         if exponentiate and is_call and not re.search(r"\blog\(", outcome):
             raise HeckselectError(
                 f"`exponentiate` undoes np.log only, and the outcome is `{outcome}`."
@@ -290,7 +290,7 @@ class SelectionResults(TableProtocols, ABC):
         """`data` in the form that both designs read."""
         if data is None:
             return self._dataset.source
-        if self._info.formula is not None:
+        if self.model.formula is not None:
             return Table(data)
         needs_both = target.uses_outcome and target.uses_selection
         if needs_both and isinstance(data, np.ndarray | list):
