@@ -1,10 +1,6 @@
-"""Data as people bring it gives the clean result or a message, in every model."""
+"""Data as people bring it gives the clean result, or says what was done, in every model."""
 
 import io
-import re
-import subprocess
-import sys
-import textwrap
 
 import numpy as np
 import pandas as pd
@@ -12,63 +8,14 @@ import polars
 import pytest
 import statsmodels.formula.api as smf
 from conftest import MROZ_FORMULA, assert_same_fit
+from input_cases import FORMULA, MODELS, Case, where
 
 import heckselect as hs
-
-MODELS = {
-    "continuous": (hs.heckman, hs.Heckman),
-    "binary": (hs.heckprobit, hs.HeckmanProbit),
-    "ordered": (hs.heckoprobit, hs.HeckmanOrderedProbit),
-    "multinomial": (hs.heckmprobit, hs.HeckmanMultinomialProbit),
-}
-FORMULA = "y ~ x1 + years + g | s ~ x1 + z1 + g"
-
-
-class Case:
-    """A small clean sample for one model, and its fit."""
-
-    def __init__(self, outcome):
-        self.outcome, (self.build, self.from_arrays) = outcome, MODELS[outcome]
-        data = hs.simulate.domains(360, outcome=outcome, rho=0.3, seed=12).data
-        rng = np.random.default_rng(13)
-        data["years"] = (20 + 4 * data["x2"]).round().astype(int)
-        data["g"] = rng.choice(["a", "b", "c"], len(data))
-        data["w"], data["firm"] = rng.integers(1, 4, len(data)), rng.integers(0, 40, len(data))
-        self._data = data
-        self.clean = self.fit(data)
-
-    @property
-    def data(self):
-        return self._data.copy()
-
-    def fit(self, data, formula=FORMULA, **keywords):
-        return self.build(formula, data, **keywords).fit()
-
-    def check(self, data, formula=FORMULA, **keywords):
-        res = self.fit(data, formula, **keywords)
-        assert_same_fit(res, self.clean, 1e-6)
-        return res
-
-    def refuses(self, message, data, formula=FORMULA, **keywords):
-        with pytest.raises(hs.HeckselectError, match=message):
-            self.fit(data, formula, **keywords)
-
-    def arrays(self, data):
-        x, z = (
-            pd.get_dummies(data[[*side, "g"]], drop_first=True)
-            for side in (["x1", "years"], ["x1", "z1"])
-        )
-        x = x if self.outcome == "ordered" else x.assign(const=1)
-        return data["y"], x, data["s"], z.assign(const=1)
 
 
 @pytest.fixture(scope="module", params=MODELS)
 def case(request):
     return Case(request.param)
-
-
-def where(data, selected, n=None):
-    return data.index[data["s"] == selected][:n]
 
 
 # The same result as the clean input
@@ -270,6 +217,23 @@ def test_untidy_csv(mroz, written, read, message):
             hs.heckman(MROZ_FORMULA, data)
 
 
+def test_a_filler_among_the_outcomes_categories(case):
+    case.check(case.data.assign(y=lambda d: d["y"].fillna(-99).astype("category")))
+
+
+def test_one_row_for_an_array_model(mroz):
+    x = mroz[["educ", "exper"]].assign(const=1.0)
+    z = x.assign(kidslt6=mroz["kidslt6"])
+    res = hs.Heckman(mroz["lwage"], x, mroz["inlf"], z).fit()
+    expected = hs.heckman("lwage ~ educ + exper | inlf ~ educ + exper + kidslt6", mroz).fit()
+    row = pd.Series({"const": 1, "kidslt6": 1, "exper": 12, "educ": 12})
+    assert res.predict(row).iloc[0] == pytest.approx(expected.predict(row).iloc[0])
+    effects = res.get_margeff("selection", data=row.to_frame().T).margeff
+    np.testing.assert_allclose(
+        effects, expected.get_margeff("selection", row.drop("const").to_dict()).margeff
+    )
+
+
 # Fits, and says what it did
 
 
@@ -318,143 +282,6 @@ def test_no_excluded_variable_is_noted(case):
     assert "rests on normality" in " ".join(model.fit(fix_rho=0.2).summary().notes)
 
 
-# Refused, with the cause
-
-
-@pytest.mark.parametrize("text", ["1,5", "$3", ".", "n/a", "12%"])
-def test_a_number_read_as_text(case, text):
-    data = case.data.astype({"z1": object})
-    data.loc[7, "z1"] = text
-    case.refuses(f"selection equation, `z1` is text: '{re.escape(text)}' .*1 row", data)
-
-
-def test_ambiguous_columns(case):
-    data, dates = case.data, pd.date_range("2020-01-01", periods=360)
-    case.refuses(r"whole numbers as text.*C\(years\)", data.astype({"years": str}))
-    for values in (dates, dates.astype(str), dates.date):
-        case.refuses("`z1` holds dates, such as 2020-01-01", data.assign(z1=values))
-    data.loc[5, "g"] = "A "
-    case.refuses("differ only by case.*'A '.*'a'", data)
-    case.refuses("differ only by case", data, "y ~ x1 | g ~ z1")
-    case.refuses("several columns named `x1`", pd.concat([data, data["x1"]], axis=1))
-
-
-@pytest.mark.parametrize(("labels", "advice"), [(("no", "yes"), 's == "yes"'), ((2, 1), "s == 1")])
-def test_labels_that_mean_selected_or_not(case, labels, advice):
-    data = case.data.assign(y=lambda d: d["y"].fillna(0), s=lambda d: np.array(labels)[d["s"]])
-    case.refuses(advice, data)
-    case.check(data, FORMULA.replace("| s", "| " + advice))
-    case.check(data.assign(y=case.data["y"]))
-
-
-def test_collinearity(case):
-    data = case.data.assign(total=lambda d: d["x1"] - 2 * d["z1"])
-    case.refuses(
-        "selection equation, `total` is collinear with `x1`, `z1`", data, FORMULA + " + total"
-    )
-    case.refuses("outcome equation, `s` is collinear.*selected rows", data, "y ~ x1 + s | s ~ z1")
-    case.refuses("outcome equation, `I.s > 0.` is True", data, "y ~ x1 + I(s > 0) | s ~ z1")
-
-
-def test_samples_that_cannot_be_fitted(case):
-    data = case.data.assign(y=lambda d: d["y_full"])
-    case.refuses("Complete separation.*`z1`", case.data.assign(z1=lambda d: d["z1"] + 20 * d["s"]))
-    case.refuses("No row is selected", data.assign(s=0))
-    case.refuses("Every row is selected", data.assign(s=1))
-    case.refuses("Every row is selected.*missing s", data.assign(s=data["s"].replace(0, np.nan)))
-    case.refuses("outcome `y` is", case.data.assign(y=lambda d: 0 * d["y"] + 1))
-    case.refuses("empty", data[:0])
-    case.refuses("empty.*missing z1: 360", case.data.assign(z1=np.nan))
-    data.loc[:1, "g"] = "tiny"
-    case.refuses("domain `tiny`: 2 rows", data, "y ~ x1 | g ~ x1 + z1")
-
-
-def test_separation_in_a_large_sample():
-    data = hs.simulate.domains(200_000, seed=15).data
-    data = data.assign(s=data["z1"] > 0, y=data["y_full"].where(data["z1"] > 0))
-    with pytest.raises(hs.HeckselectError, match="Complete separation.*`z1`"):
-        hs.heckman("y ~ x1 | s ~ x1 + z1", data).fit()
-
-
-def test_values_that_are_not_finite(case):
-    data = case.data
-    data.loc[where(data, 1, 3), "years"] = 0
-    case.refuses(
-        r"`np.log\(years\)` is not finite \(-inf\) on 3 rows", data, "y ~ np.log(years) | s ~ z1"
-    )
-    data.loc[where(data, 0, 2), "z1"] = np.inf
-    case.refuses("selection equation, `z1` is not finite .inf. on 2 rows", data)
-
-
-def test_bad_weights_and_clusters(case):
-    data = case.data.astype({"w": float})
-    for value, option, message in [
-        (-1, "weights", "negative"),
-        (np.nan, "weights", "missing"),
-        (0.5, "freq_weights", "not a whole number"),
-    ]:
-        data.loc[:1, "w"] = value
-        case.refuses(f"`w` is {message} on 2 rows", data, **{option: "w"})
-    case.refuses("`weights` has 3 values", data, weights=[1, 2, 3])
-    case.refuses("another order", data, weights=data["firm"][::-1])
-    for groups, message in (np.ones(360), "single cluster"), (data["y"], "missing on"):
-        with pytest.raises(hs.HeckselectError, match=message):
-            case.clean.model.fit(cov_type="cluster", cov_kwds={"groups": groups})
-
-
-def test_a_binary_outcome_with_three_values(mroz):
-    with pytest.raises(hs.HeckselectError, match="`0`, `1`, `2`.*heckoprobit"):
-        hs.heckprobit(
-            "kidslt6 ~ educ | inlf ~ age", mroz.assign(kidslt6=mroz["kidslt6"] * mroz["inlf"])
-        )
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
-def test_too_many_parameters_are_refused_under_a_memory_cap():
-    code = """
-        import resource, numpy as np, heckselect as hs
-        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-        data = hs.simulate.domains(300_000).data.assign(n=np.arange(300_000))
-        data["id"] = "p" + data["n"].astype(str)
-        data["a"], data["b"] = data["n"] % 900, data["n"] % 301
-        for right in ("id | s", "C(n) | s", "x1 | id", "C(a):C(b) | s", "x1 | a"):
-            try:
-                hs.heckman(f"y ~ {right} ~ C(b % 20)", data)
-            except hs.HeckselectError as error:
-                print(error)
-    """
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True
-    )
-    for line, term in zip(
-        done.stdout.splitlines(), ("id", "C(n)", "id", "C(a):C(b)", "a"), strict=True
-    ):
-        assert f"limit is 10,000: `{term}` makes" in line
-
-
 def test_a_default_index_against_sorted_rows_warns(mroz):
     with pytest.warns(hs.HeckselectWarning, match="another order"):
         hs.heckman(MROZ_FORMULA, mroz.sort_values("age"), weights=mroz["educ"])
-
-
-def test_a_filler_under_one_of_three_labels(case):
-    data = case.data.assign(y=lambda d: d["y"].fillna(0))
-    data["answer"] = np.where(data["s"] == 1, "yes", np.where(data.index % 3, "no", "refused"))
-    case.refuses('answer == "yes"', data, "y ~ x1 | answer ~ z1")
-
-
-def test_a_filler_among_the_outcomes_categories(case):
-    case.check(case.data.assign(y=lambda d: d["y"].fillna(-99).astype("category")))
-
-
-def test_one_row_for_an_array_model(mroz):
-    x = mroz[["educ", "exper"]].assign(const=1.0)
-    z = x.assign(kidslt6=mroz["kidslt6"])
-    res = hs.Heckman(mroz["lwage"], x, mroz["inlf"], z).fit()
-    expected = hs.heckman("lwage ~ educ + exper | inlf ~ educ + exper + kidslt6", mroz).fit()
-    row = pd.Series({"const": 1, "kidslt6": 1, "exper": 12, "educ": 12})
-    assert res.predict(row).iloc[0] == pytest.approx(expected.predict(row).iloc[0])
-    effects = res.get_margeff("selection", data=row.to_frame().T).margeff
-    np.testing.assert_allclose(
-        effects, expected.get_margeff("selection", row.drop("const").to_dict()).margeff
-    )
