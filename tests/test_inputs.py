@@ -285,3 +285,15 @@ def test_no_excluded_variable_is_noted(case):
 def test_a_default_index_against_sorted_rows_warns(mroz):
     with pytest.warns(hs.HeckselectWarning, match="another order"):
         hs.heckman(MROZ_FORMULA, mroz.sort_values("age"), weights=mroz["educ"])
+
+
+def test_an_array_column_that_is_one_on_all_selected_rows_is_no_constant(mroz):
+    mroz["eligible"] = 1.0 * (mroz.index < 700)
+    x = mroz[["educ"]].assign(const=1.0)
+    with pytest.warns(hs.BoundaryWarning):
+        res = hs.Heckman(
+            mroz["lwage"], x, mroz["inlf"], x.join(mroz[["kidslt6", "eligible"]])
+        ).fit()
+        expected = hs.heckman("lwage ~ educ | inlf ~ educ + kidslt6 + eligible", mroz).fit()
+    ours, theirs = (r.get_margeff("selection").margeff for r in (res, expected))
+    pd.testing.assert_series_equal(ours, theirs, rtol=1e-6)

@@ -48,16 +48,12 @@ def array_roles(dataset: Dataset) -> Roles:
     x, z = dataset.outcome, dataset.selection
     columns = dict(zip(x.design.names, x.take(positions), strict=True))
     x_roles = tuple("" if (values == 1).all() else name for name, values in columns.items())
+    # A column that is 1 on every selected row can still vary on the others.
+    is_constant = np.all([(piece == 1).all(axis=1) for _, piece in z.chunks()], axis=0)
     z_roles = []
-    for name, values in zip(z.design.names, z.take(positions), strict=True):
-        twins = (
-            n
-            for n, other in columns.items()
-            if np.array_equal(other[:99], values[:99]) and np.array_equal(other, values)
-        )
-        z_roles.append(
-            "" if (values == 1).all() else next(twins, name + " (selection)" * (name in columns))
-        )
+    for name, values, constant in zip(z.design.names, z.take(positions), is_constant, strict=True):
+        twins = (n for n in x_roles if n and np.array_equal(columns[n], values))
+        z_roles.append("" if constant else next(twins, name + " (selection)" * (name in columns)))
     return x_roles, tuple(z_roles)
 
 
