@@ -20,6 +20,7 @@ from heckselect.errors import (
     check_keywords,
     warn,
 )
+from heckselect.estimation.choice import Choice, choose
 from heckselect.estimation.covariance import Clusters
 from heckselect.estimation.fit import run_fit
 from heckselect.estimation.options import covariance_type, fit_options
@@ -69,7 +70,8 @@ class SelectionModel:
     missing
         "drop" leaves incomplete rows out and counts them. "raise" refuses them.
     likelihood
-        "censored" uses the unselected rows. "truncated" conditions on selection.
+        "censored" uses the unselected rows. "truncated" conditions on selection. If one is
+        stated, `fit()` maximises it.
     """
 
     outcome_type: ClassVar[type[Outcome]]
@@ -85,7 +87,7 @@ class SelectionModel:
         weights: Any = None,
         freq_weights: Any = None,
         missing: str = "drop",
-        likelihood: str = "censored",
+        likelihood: str | None = None,
         **unknown: Any,
     ) -> None:
         self._check_keywords(likelihood, unknown)
@@ -103,7 +105,7 @@ class SelectionModel:
         weights: Any = None,
         freq_weights: Any = None,
         missing: str = "drop",
-        likelihood: str = "censored",
+        likelihood: str | None = None,
         **unknown: Any,
     ) -> Self:
         """Build the model from `"y ~ x1 + x2 | selected ~ x2 + z"` and a data frame.
@@ -144,13 +146,14 @@ class SelectionModel:
         return model
 
     @classmethod
-    def _check_keywords(cls, likelihood: str, unknown: Mapping[str, Any]) -> None:
+    def _check_keywords(cls, likelihood: str | None, unknown: Mapping[str, Any]) -> None:
         check_keywords(cls.__name__, unknown, _MODEL_KEYWORDS)
-        check_choice("likelihood", likelihood, ("censored", "truncated"))
+        if likelihood is not None:
+            check_choice("likelihood", likelihood, ("censored", "truncated"))
         if likelihood == "truncated" and not cls.outcome_type.is_linear:
             raise HeckselectError('likelihood="truncated" needs a continuous outcome.')
 
-    def _load(self, dataset: Dataset, formula: str | None, likelihood: str) -> None:
+    def _load(self, dataset: Dataset, formula: str | None, likelihood: str | None) -> None:
         self.dataset, self.formula, self.likelihood = dataset, formula, likelihood
         self.sample = build_sample(dataset, self.outcome_type, truncated=likelihood == "truncated")
 
@@ -166,12 +169,13 @@ class SelectionModel:
     @cached_property
     def info(self) -> ModelInfo:
         counts = self.sample.totals.counts
-        return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, self.likelihood)
+        likelihood = self.likelihood or "censored"
+        return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, likelihood)
 
     @numerics
     def fit(
         self,
-        method: str = "mle",
+        method: str | None = None,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         *,
@@ -179,7 +183,7 @@ class SelectionModel:
         start_params: Any = None,
         fix_rho: Any = None,
         common_rho: bool = False,
-        search: str = "local",
+        search: str | None = None,
         check: bool = True,
         progress: bool = True,
         **unknown: Any,
@@ -191,7 +195,13 @@ class SelectionModel:
         method
             "mle" maximises the likelihood, from the two-step estimate. "twostep" is Heckman's
             estimator for a continuous outcome, and "sequential" for any other. "sequential"
-            fits the probits, then the rest by maximum likelihood.
+            fits the probits, then the rest by maximum likelihood. "pooled" is for several domains
+            that hold every row: it fits the outcome first, and then each domain's selection.
+
+            By default the data choose, and the summary says why: "twostep" for a continuous
+            outcome with an excluded variable, and otherwise "mle". Where every row is in a
+            domain, it is the truncated likelihood if its check passes, and otherwise "pooled".
+            An option that needs the likelihood, such as `fix_rho` or `search`, selects "mle".
         cov_type
             "nonrobust", "opg", "HC0" (or "robust"), "cluster" or "bootstrap". The default is
             "nonrobust", but "HC0" with several domains or sampling weights.
@@ -207,8 +217,8 @@ class SelectionModel:
         common_rho
             Estimates one ρ for all domains.
         search
-            "local" returns the maximum reached from the two-step estimate. "global" also starts
-            from strong correlations, and returns the highest.
+            "local", which "mle" does by default, returns the maximum reached from the two-step
+            estimate. "global" also starts from strong correlations, and returns the highest.
         check
             With the truncated likelihood, False returns a fit that fails its specification
             check, with the verdict on its summary, where True raises `SpecificationError`.
@@ -217,21 +227,41 @@ class SelectionModel:
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         check_flag("progress", progress)
+        check_flag("common_rho", common_rho)
         sample, cov_kwds = self.sample, {} if cov_kwds is None else cov_kwds
+        needs_likelihood = {
+            "likelihood": self.likelihood is not None,
+            "start_params": start_params is not None,
+            "fix_rho": fix_rho is not None,
+            "common_rho": common_rho,
+            "search": search is not None,
+            'cov_type="opg"': cov_type == "opg",
+        }
+        if method is None:
+            stated = [option for option, is_given in needs_likelihood.items() if is_given]
+            choice = choose(sample, stated, self._names_an_exclusion)
+        else:
+            choice = Choice(method)
         options = fit_options(
-            sample, method, maxiter, start_params, fix_rho, common_rho, search, check
+            sample, choice.method, maxiter, start_params, fix_rho, common_rho, search, check
         )
         cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
         sample, clusters = self._clustered(cov_kwds.get("groups"))
 
         with Progress(progress and cov_type != "bootstrap"):
-            fit = run_fit(sample, options, cov_type, clusters, cov_kwds, progress)
+            fit = run_fit(sample, choice, options, cov_type, clusters, cov_kwds, progress)
         category: type[HeckselectWarning] = (
             BoundaryWarning if fit.report.status else HeckselectWarning
         )
         for alert in fit.report.alerts:
             warn(alert, category if fit.estimate.converged else ConvergenceWarning)
         return HeckmanResults(self, fit)
+
+    @property
+    def _names_an_exclusion(self) -> bool:
+        """The columns of arrays may have any names, so only their values can tell."""
+        outcome, selection = self.dataset.outcome.design, self.dataset.selection.design
+        return self.formula is None or not set(selection.variables) <= set(outcome.variables)
 
     def _clustered(self, groups: Any) -> tuple[Sample, Clusters | None]:
         if groups is None:

@@ -54,7 +54,8 @@ class _HeckmanEstimator(BaseEstimator):
     selection_only
         Columns of X, by name or position, that bear on selection but not on the outcome.
     method
-        As for the model's own `fit`. By default "mle" if linear, and "twostep" if neural.
+        As for the model's own `fit`. By default a linear model chooses from the data, and a
+        neural one takes "twostep".
     fit_options
         A dict of further keywords for the model's own `fit`.
     random_state

@@ -2,11 +2,14 @@
 
 import argparse
 import contextlib
+import warnings
 from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
+
+import heckselect as hs
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -34,6 +37,13 @@ def run_trials(trial, args, label, *arguments):
             stack.enter_context(parallel_config("dask", client=client))
         results = Parallel(args.jobs, return_as="generator")(jobs)
         return list(tqdm(results, label, total=args.trials, leave=False))
+
+
+def recorded_fit(model, **options):
+    """The fit, and the text of its warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", hs.HeckselectWarning)
+        return model.fit(**options), [str(warning.message) for warning in caught]
 
 
 def save_table(table, args, name):

@@ -1,11 +1,9 @@
 """Table 1 of the HeckmanDG paper: under its published protocol, and with converged fits."""
 
-import warnings
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from study import parser, run_trials, save_table
+from study import parser, recorded_fit, run_trials, save_table
 from table1_data import POPULATION, Trial
 from table1_protocol import published_fits
 
@@ -32,13 +30,6 @@ PUBLISHED = pd.DataFrame.from_dict(
 )
 
 
-def recorded_fit(model, **options):
-    """The fit, and the text of its warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", hs.HeckselectWarning)
-        return model.fit(**options), [str(warning.message) for warning in caught]
-
-
 def is_refused(messages):
     return any("specification check" in message for message in messages)
 
@@ -58,6 +49,7 @@ def _scored(trial, model, **options):
     except hs.HeckselectError:
         return least_squares_errors(trial) | {"no fit": True}
     flags = {"warned": bool(messages), "refused": is_refused(messages)}
+    flags["pooled"] = result.method == "pooled"
     return trial.errors(outcome_coefficients(result)) | flags
 
 
@@ -76,7 +68,9 @@ def converged_errors(trial):
         model = hs.heckman(FORMULA, frame)
         for method, name in METHODS.items():
             errors[sees, name] = _scored(trial, model, method=method)
-    return errors | {(SOURCE, "truncated"): _scored(trial, truncated, check=False)}
+    errors[SOURCE, "truncated"] = _scored(trial, truncated, check=False)
+    errors[SOURCE, "default"] = _scored(trial, hs.heckman(FORMULA, frames[SOURCE]))
+    return errors
 
 
 def one_trial(rng):
@@ -101,8 +95,8 @@ def published_panel(records):
 
 
 def converged_panel(records):
-    """With the number of trials that gave no fit, a warning, or a refusal by the check."""
-    keys, flags = ["sees", "fit"], ["no fit", "warned", "refused"]
+    """With the number of trials that gave no fit, a warning, a refusal by the check, or a pool."""
+    keys, flags = ["sees", "fit"], ["no fit", "warned", "refused", "pooled"]
     counts = records.reindex(columns=keys + flags).set_index(keys).eq(True)
     return summarise(records, keys).join(counts.groupby(keys, sort=False).sum())
 
@@ -117,7 +111,7 @@ def draw(published, converged, path):
         sharex=True,
         sharey="row",
         figsize=(9, 6.5),
-        height_ratios=(6, 11),
+        height_ratios=(6, 12),
         layout="constrained",
     )
     for axes, (title, records) in zip(grid, panels.items(), strict=True):

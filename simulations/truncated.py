@@ -3,8 +3,8 @@ whether its check refuses data that break its assumptions."""
 
 import numpy as np
 import pandas as pd
-from study import parser, run_trials, save_table
-from table1 import is_refused, outcome_coefficients, recorded_fit
+from study import parser, recorded_fit, run_trials, save_table
+from table1 import is_refused, outcome_coefficients
 from table1_data import BETA, DOMAIN_ROWS, POPULATION, RHO, Population
 
 import heckselect as hs

@@ -1,5 +1,6 @@
 """Maximise the likelihood, with some parameters held fixed or tied together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -44,44 +45,55 @@ def climb(
     *,
     tolerance: float = TOLERANCE,
     maxiter: int = MAX_ITERATIONS,
+    objective: Callable[[Sample, Floats], Point] = derivatives,
 ) -> Maximum:
     """The maximum nearest to `start`. Its Hessian is in all of θ, restricted or not."""
     limits = sample.layout.limits
     newton = partial(maximize, n_rows=sample.weight, tolerance=tolerance, maxiter=maxiter)
     if restriction is None:
-        return newton(partial(derivatives, sample), start, limits=limits)
+        return newton(partial(objective, sample), start, limits=limits)
 
     columns, fixed = restriction.columns(), start * (restriction.slots < 0)
     latest: list[Floats] = []
 
-    def objective(free: Floats) -> Point:
-        point = derivatives(sample, fixed + columns @ free)
+    def restricted(free: Floats) -> Point:
+        point = objective(sample, fixed + columns @ free)
         latest[:] = [point.hessian]
         return point.along(columns)
 
     sizes = columns.sum(axis=0)
-    found = newton(objective, start @ columns / sizes, limits=limits[columns.argmax(axis=0)])
+    found = newton(restricted, start @ columns / sizes, limits=limits[columns.argmax(axis=0)])
     undetermined = None if found.undetermined is None else columns @ found.undetermined
     return replace(found, x=fixed + columns @ found.x, hessian=latest[0], undetermined=undetermined)
 
 
-def outcome_alone(sample: Sample, theta: Floats) -> tuple[Sample, Estimate]:
-    """The fit that ignores selection: at ρ = 0 the truncated likelihood is the outcome's own."""
-    if len(sample.layout.domains) > 1:
-        sample = sample.with_blocks(sample.blocks.apply(_pooled))
-    sample, layout, start = replace(sample, truncated=True), sample.layout, theta.copy()
-    start[layout.beta] = start[layout.rho] = 0
+def outcome_alone(sample: Sample, maxiter: int = MAX_ITERATIONS) -> tuple[Sample, Estimate]:
+    """The fit that ignores selection, and the sample that it is a fit of.
+
+    That has one domain and no selection regressors. At ρ = 0, its truncated likelihood is the
+    outcome's own. The estimate's scores also take the blocks of the original sample.
+    """
+    layout = replace(sample.layout, selection_columns=(), domains=("",))
+    basis = replace(sample.basis, selection=np.zeros((0, 0)))
+    alone = replace(sample, layout=layout, basis=basis, truncated=True)
+    alone = alone.with_blocks(sample.blocks.apply(_without_selection))
+    start = np.zeros(layout.size)
     start[layout.shared] = sample.outcome.start_shared(
         sample.totals.levels / sample.totals.weights[1]
     )
-    restriction = Restriction.none(layout).fixing(layout.gamma).fixing(layout.rho)
-    return sample, likelihood_estimate(sample, climb(sample, start, restriction), restriction)
+    restriction = Restriction.none(layout).fixing(layout.rho)
+    maximum = climb(alone, start, restriction, maxiter=maxiter)
+    found = likelihood_estimate(alone, maximum, restriction)
+    return alone, replace(found, scores=partial(_scores_without_selection, found.scores))
 
 
-def _pooled(block: Block) -> Block:
-    """Each selected row once, in the first domain."""
-    rows = np.arange(len(block.y))
-    return replace(block, members=(rows, *[rows[:0]] * (len(block.members) - 1)))
+def _without_selection(block: Block) -> Block:
+    """Each selected row once."""
+    return replace(block, z=block.z[:0], members=(slice(0, len(block.y)),))
+
+
+def _scores_without_selection(scores: Callable[[Block], Floats], block: Block) -> Floats:
+    return scores(_without_selection(block))
 
 
 def likelihood_estimate(

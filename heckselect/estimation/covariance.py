@@ -41,7 +41,17 @@ def theta_covariance(
     if cov_type == "opg":
         jacobian = variance
     bread = inverse_along(estimated_directions(estimate), jacobian)
-    return bread if variance is jacobian else bread @ variance @ bread.T
+    covariance = bread if variance is jacobian else bread @ variance @ bread.T
+    if estimate.freedom is None:
+        return covariance
+    widening = np.full(len(covariance), np.sqrt(estimate.freedom.inflation))
+    widening[sample.layout.gamma] = 1
+    return covariance * np.outer(widening, widening)
+
+
+def influence_map(estimate: Estimate) -> Floats:
+    """A⁻¹, which turns a row's scores into its influence on θ."""
+    return inverse_along(estimated_directions(estimate), estimate.moments(False)[0])
 
 
 def score_variance(
@@ -56,10 +66,15 @@ def score_variance(
 
 def estimated_directions(estimate: Estimate) -> Floats | None:
     """Columns that span the directions in which θ is estimated, or None for all."""
-    if estimate.undetermined is None:
-        return estimate.free
-    free = np.eye(len(estimate.theta)) if estimate.free is None else estimate.free
-    return free @ scipy.linalg.null_space(estimate.undetermined.T @ free)
+    return unflat_directions(estimate.free, estimate.undetermined)
+
+
+def unflat_directions(free: Floats | None, flat: Floats | None) -> Floats | None:
+    """The span of `free`, or of everything, without the `flat` directions."""
+    if flat is None:
+        return free
+    free = np.eye(len(flat)) if free is None else free
+    return free @ scipy.linalg.null_space(flat.T @ free)
 
 
 def inverse_along(directions: Floats | None, matrix: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
@@ -10,6 +11,9 @@ from heckselect.blocks import Block
 from heckselect.estimation.probit import Probits
 from heckselect.layout import Layout
 from heckselect.types import Floats
+
+if TYPE_CHECKING:
+    from heckselect.estimation.freedom import LostFreedom
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,26 @@ class Estimate:
     undetermined: Floats | None = None  # directions of θ with no finite or no unique estimate
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    freedom: "LostFreedom | None" = None  # where `ancillary` and the covariance allow for it
+
+
+def bounded_ancillary(variance: float, lambdas: Floats, jacobian: Floats) -> Ancillary:
+    """σ, ρ = λ/σ and λ, given the Jacobian of σ² and each λ.
+
+    Where a |λ| exceeds σ, σ becomes the largest |λ|, as in Stata.
+    """
+    by_variance, by_lambdas = jacobian[0], jacobian[1:]
+    largest = int(np.abs(lambdas).argmax())
+    if lambdas[largest] ** 2 > variance:
+        sigma = abs(lambdas[largest])
+        by_sigma, on_boundary = np.sign(lambdas[largest]) * by_lambdas[largest], [largest]
+    else:
+        sigma = variance**0.5
+        by_sigma, on_boundary = by_variance / (2 * sigma), []
+    rho = lambdas / sigma
+    by_rho = (by_lambdas - rho[:, None] * by_sigma) / sigma
+    values = np.concatenate(([sigma], rho, lambdas))
+    return Ancillary(values, np.vstack((by_sigma, by_rho, by_lambdas)), on_boundary)
 
 
 def probit_information(layout: Layout, probits: Probits) -> Floats:

@@ -1,22 +1,30 @@
 """One whole fit: the estimate, its covariance and its report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from heckselect.blocks import LocalBlocks
+from heckselect.errors import count
 from heckselect.estimation.bootstrap import Bootstrap, bootstrap
+from heckselect.estimation.choice import Choice
 from heckselect.estimation.covariance import Clusters, theta_covariance
+from heckselect.estimation.doubts import normality_doubt, twostep_doubt
 from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.freedom import has_many_regressors
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import Report, report
+from heckselect.estimation.ridge import MOST_CORRELATIONS
 from heckselect.estimation.scales import to_reported
+from heckselect.estimation.truncated.fit import truncated_if_supported
 from heckselect.sample import Sample
 
 
 @dataclass(frozen=True)
 class Fit:
     sample: Sample
+    choice: Choice
     options: FitOptions
     cov_type: str
     clusters: Clusters | None
@@ -25,13 +33,27 @@ class Fit:
     bootstrap: Bootstrap | None = None
 
     @property
+    def is_full_likelihood(self) -> bool:
+        """Whether this is a maximum of the likelihood that uses the unselected rows."""
+        return (
+            self.options.method == "mle" and not self.sample.truncated and self.estimate.converged
+        )
+
+    @property
     def has_likelihood_ratios(self) -> bool:
         """Whether the maximum is of a true likelihood, which the covariance too takes on trust."""
+        is_model_based = self.cov_type in ("nonrobust", "opg") and self.estimate.freedom is None
+        return self.is_full_likelihood and is_model_based
+
+    @property
+    def has_profile_intervals(self) -> bool:
+        """With no excluded variable the likelihood is far from quadratic in ρ."""
+        layout = self.sample.layout
         return (
-            self.options.method == "mle"
-            and self.cov_type in ("nonrobust", "opg")
-            and not self.sample.truncated
-            and self.estimate.converged
+            self.choice.rests_on_normality
+            and self.is_full_likelihood
+            and self.bootstrap is None
+            and len(layout.domains) * layout.n_indices <= MOST_CORRELATIONS
         )
 
     @property
@@ -42,31 +64,54 @@ class Fit:
 
 def run_fit(
     sample: Sample,
+    choice: Choice,
     options: FitOptions,
     cov_type: str,
     clusters: Clusters | None,
     cov_kwds: Mapping[str, Any],
     progress: bool,
 ) -> Fit:
-    found = estimate(sample, options)
-    if cov_type != "bootstrap":
-        return Fit(
-            sample,
-            options,
-            cov_type,
-            clusters,
-            found,
-            analytic_report(sample, found, cov_type, clusters),
-        )
-    replicates = bootstrap(sample, found, options, clusters, cov_kwds, progress)
-    if replicates.is_doubtful:
-        advice = " With so many failures, the standard errors may be too small."
-        found = replace(found, warnings=(*found.warnings, replicates.describe() + advice))
+    found = None
+    if choice.is_default and choice.method == "pooled" and sample.outcome.is_linear:
+        choice, found = _truncated_or_pooled(sample, choice, options)
+    if found is None:
+        corrects_freedom = choice.is_default and has_many_regressors(sample)
+        options = replace(options, corrects_freedom=corrects_freedom)
+        found = estimate(sample, options)
     else:
-        found = replace(found, notes=(*found.notes, replicates.describe()))
-    values, jacobian = to_reported(sample, found.theta, found.ancillary)
-    reported = report(sample.layout, found, values, jacobian, replicates.covariance)
-    return Fit(sample, options, cov_type, clusters, found, reported, replicates)
+        sample, options = replace(sample, truncated=True), replace(options, method="mle")
+    found = replace(found, notes=(*found.notes, *_freedom_notes(sample, found, choice)))
+
+    replicates = None
+    if cov_type == "bootstrap":
+        replicates = bootstrap(sample, found, options, clusters, cov_kwds, progress)
+        found = _with_account(found, replicates)
+        values, jacobian = to_reported(sample, found.theta, found.ancillary)
+        reported = report(sample.layout, found, values, jacobian, replicates.covariance)
+    else:
+        reported = analytic_report(sample, found, cov_type, clusters)
+    fit = Fit(sample, choice, options, cov_type, clusters, found, reported, replicates)
+    return replace(fit, report=replace(reported, alerts=(*_doubts(fit), *reported.alerts)))
+
+
+def likelihood_fit(fit: Fit) -> Fit:
+    """The same model by plain maximum likelihood, with errors of the same kind."""
+    options, cov_type = FitOptions(), fit.analytic_cov_type
+    found = estimate(fit.sample, options)
+    reported = analytic_report(fit.sample, found, cov_type, fit.clusters)
+    return Fit(fit.sample, Choice("mle"), options, cov_type, fit.clusters, found, reported)
+
+
+def _doubts(fit: Fit) -> Iterator[str]:
+    """What the data say against a free maximum of the likelihood."""
+    is_free = fit.options.restriction(fit.sample.layout) is None
+    if not fit.is_full_likelihood or not is_free or fit.estimate.ancillary.on_boundary:
+        return
+    evidence = fit.sample, fit.estimate, fit.report, fit.clusters
+    if fit.choice.rests_on_normality:
+        yield from normality_doubt(*evidence)
+    elif fit.sample.outcome.is_linear:
+        yield from twostep_doubt(*evidence)
 
 
 def analytic_report(
@@ -75,3 +120,48 @@ def analytic_report(
     values, jacobian = to_reported(sample, found.theta, found.ancillary)
     covariance = jacobian @ theta_covariance(sample, found, cov_type, clusters) @ jacobian.T
     return report(sample.layout, found, values, jacobian, covariance)
+
+
+def _truncated_or_pooled(
+    sample: Sample, pooled: Choice, options: FitOptions
+) -> tuple[Choice, Estimate | None]:
+    """The truncated estimate if the data support it, and otherwise why they do not."""
+    if isinstance(sample.blocks, LocalBlocks):
+        found = truncated_if_supported(replace(sample, truncated=True), options)
+    else:
+        found = "it needs the rows in memory"
+    if isinstance(found, Estimate):
+        reason = (
+            "every row is in a domain and its check passed. It describes the population behind "
+            'the domains, where fit("pooled") describes their pool.'
+        )
+        return Choice("mle", reason, is_default=True), found
+    reason = (
+        f"{pooled.reason} The truncated likelihood, which would reach a population behind them, "
+        f"was not used: {found}."
+    )
+    return replace(pooled, reason=reason), None
+
+
+def _with_account(found: Estimate, replicates: Bootstrap) -> Estimate:
+    if replicates.is_doubtful:
+        advice = " With so many failures, the standard errors may be too small."
+        return replace(found, warnings=(*found.warnings, replicates.describe() + advice))
+    return replace(found, notes=(*found.notes, replicates.describe()))
+
+
+def _freedom_notes(sample: Sample, found: Estimate, choice: Choice) -> Iterator[str]:
+    if not has_many_regressors(sample):
+        return
+    sizes = (
+        f"The outcome equation has {count(len(sample.layout.outcome_columns), 'coefficient')} for "
+        f"{count(sample.totals.counts[1])}"
+    )
+    if found.freedom is not None:
+        yield (
+            f"{sizes}, so sigma, rho and the standard errors allow for the lost degrees of "
+            f"freedom, by a factor of {found.freedom.inflation:.3f} in variance."
+        )
+    else:
+        advice = "" if sample.truncated else " With no method named, fit() allows for that."
+        yield f"{sizes}, so sigma and the standard errors are too small.{advice}"

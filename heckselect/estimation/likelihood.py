@@ -18,14 +18,31 @@ from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.products import scaled_cross
 from heckselect.outcomes.base import RowTerms
 from heckselect.sample import Sample
-from heckselect.types import Booleans, Floats
+from heckselect.types import Booleans, Floats, Integers
 
 
 class DomainTerms(NamedTuple):
     """One domain's unweighted terms in one block."""
 
-    members: RowTerms
+    rows: slice | Integers  # those whose terms involve the outcome
+    joint: RowTerms  # on those rows
     by_g: Floats  # (1 + order, n): each row's term, and its derivatives in g
+
+    @classmethod
+    def on_rows(
+        cls, rows: slice | Integers, joint: RowTerms, by_g: Floats, n_indices: int
+    ) -> "DomainTerms":
+        """Completes `by_g`, which is given for the other rows."""
+        by_g[0, rows], d = joint.value, n_indices
+        if len(by_g) > 1:
+            by_g[1, rows] = joint.first[d]
+        if len(by_g) > 2:
+            by_g[2, rows] = joint.second[d * len(joint.first) - d * (d - 1) // 2]
+        return cls(rows, joint, by_g)
+
+
+# From θ, a block, a domain's number and the highest order of derivative.
+Terms = Callable[[Floats, Block, int, int], DomainTerms]
 
 
 def log_likelihood(sample: Sample, theta: Floats) -> float:
@@ -36,36 +53,41 @@ def log_likelihood(sample: Sample, theta: Floats) -> float:
 
 def derivatives(sample: Sample, theta: Floats) -> Point:
     """The value, score and Hessian, from one pass over the rows."""
+    return derivatives_of(partial(domain_terms, sample.layout, sample.truncated), sample, theta)
+
+
+def derivatives_of(terms: Terms, sample: Sample, theta: Floats) -> Point:
     layout = sample.layout
-    value, scores, hessians = sample.blocks.total(
-        partial(_block_derivatives, layout, sample.truncated, theta)
-    )
+    value, scores, hessians = sample.blocks.total(partial(_block_derivatives, terms, layout, theta))
     return Point(value, layout.assemble(scores), layout.assemble(hessians))
 
 
 def row_scores(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Floats:
     """Each row's unweighted score, summed over domains: (parameters, rows)."""
+    return scores_of(partial(domain_terms, layout, truncated), layout, theta, block)
 
-    def by_index(k: int) -> tuple[Floats, Floats]:
-        terms = domain_terms(layout, truncated, theta, block, k, order=1)
-        return terms.members.first, terms.by_g[1]
+
+def scores_of(terms: Terms, layout: Layout, theta: Floats, block: Block) -> Floats:
+    def by_index(k: int) -> tuple[slice | Integers, Floats, Floats]:
+        rows, joint, by_g = terms(theta, block, k, 1)
+        return rows, joint.first, by_g[1]
 
     return chain_rows(layout, block, by_index)
 
 
 def chain_rows(
-    layout: Layout, block: Block, by_index: Callable[[int], tuple[Floats, Floats]]
+    layout: Layout, block: Block, by_index: Callable[[int], tuple[slice | Integers, Floats, Floats]]
 ) -> Floats:
     """Multiply estimating functions by the designs.
 
-    `by_index(k)` gives them for domain k's members, ordered as `RowTerms.first`, and for g on
-    all rows.
+    `by_index(k)` gives the rows of domain k that involve the outcome, the functions on those
+    rows, ordered as `RowTerms.first`, and the function for g on all rows.
     """
     n_indices, (p, m) = layout.n_indices, block.x.shape
     scores = np.zeros((layout.size, len(block.positions)))
     by_f = np.zeros((n_indices, m))
-    for k, rows in enumerate(block.members):
-        first, by_g = by_index(k)
+    for k in range(len(block.members)):
+        rows, first, by_g = by_index(k)
         positions = layout.by_domain[k, layout.beta.stop :]
         by_f[:, rows] += first[:n_indices]
         np.multiply(block.z, by_g, out=scores[positions[0] : positions[0] + len(block.z)])
@@ -89,15 +111,10 @@ def domain_terms(
         others = slice(rows.stop, None) if isinstance(rows, slice) else slice(None)
         _write_log_cdf(-g[others], by_g[:, others])
         by_g[1:2] *= -1
-    d = layout.n_indices
-    by_g[0, rows] = members.value
-    if order > 0:
-        by_g[1, rows] = members.first[d]
-    if order > 1:
-        by_g[2, rows] = members.second[d * len(members.first) - d * (d - 1) // 2]
+    terms = DomainTerms.on_rows(rows, members, by_g, layout.n_indices)
     if truncated:
         by_g[:, rows] -= _write_log_cdf(g[rows], np.empty((1 + order, len(members.value))))
-    return DomainTerms(members, by_g)
+    return terms
 
 
 def _write_log_cdf(t: Floats, out: Floats) -> Floats:
@@ -115,7 +132,7 @@ def _block_value(layout: Layout, truncated: bool, theta: Floats, block: Block) -
     return (sum(block.weigh(term.by_g[0]).sum() for term in terms),)
 
 
-def _block_derivatives(layout: Layout, truncated: bool, theta: Floats, block: Block) -> Sums:
+def _block_derivatives(terms: Terms, layout: Layout, theta: Floats, block: Block) -> Sums:
     """Each domain's derivatives in its own parameters, so the cost is linear in the domains.
 
     The Hessian is filled from the diagonal down, with the score as one more row.
@@ -124,9 +141,9 @@ def _block_derivatives(layout: Layout, truncated: bool, theta: Floats, block: Bl
     n_rest = len(layout.outcome.shared_names) + d
     size = d * p + q + n_rest
     value, lower = 0.0, np.zeros((len(block.members), size + 1, size))
-    for k, (rows, out) in enumerate(zip(block.members, lower, strict=True)):
-        members, by_g = domain_terms(layout, truncated, theta, block, k, order=2)
-        first, second = block.weigh(members.first, rows), block.weigh(members.second, rows)
+    for k, out in enumerate(lower):
+        rows, joint, by_g = terms(theta, block, k, 2)
+        first, second = block.weigh(joint.first, rows), block.weigh(joint.second, rows)
         by_g, x, z = block.weigh(by_g), columns_of(block.x, rows), columns_of(block.z, rows)
         value += by_g[0].sum()
         for i in range(d):

@@ -1,4 +1,4 @@
-"""The three estimators: full maximum likelihood, sequential and two-step."""
+"""Run the estimator that the options name. Maximum likelihood and sequential are here."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,8 +9,10 @@ from heckselect.blocks import Block
 from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.climb import Restriction, climb, likelihood_estimate, outcome_alone
 from heckselect.estimation.estimate import Estimate, probit_information, probit_undetermined
+from heckselect.estimation.freedom import lost_in_pool, lost_in_selected_rows
 from heckselect.estimation.likelihood import chain_rows, domain_terms
 from heckselect.estimation.options import FitOptions
+from heckselect.estimation.pooled import pooled_estimate
 from heckselect.estimation.probit import (
     ROUGH,
     Probits,
@@ -26,7 +28,7 @@ from heckselect.estimation.twostep import mills_regression, start_from_twostep, 
 from heckselect.layout import Layout
 from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE
 from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.types import Floats, Integers
 
 # A pilot that knows each ρ this well lies in the same basin as the whole sample's two-step.
 _PILOT_RHO_SPREAD = 0.12
@@ -37,11 +39,22 @@ def estimate(sample: Sample, options: FitOptions) -> Estimate:
     if sample.truncated:
         return truncated_estimate(sample, options)
     if options.method == "twostep":
-        return twostep_estimate(sample, fit_probits(sample, _tolerance(sample), options.maxiter))
-    found = (_mle if options.method == "mle" else _sequential)(sample, options)
+        probits = fit_probits(sample, _tolerance(sample), options.maxiter)
+        freedom = lost_in_selected_rows(sample, probits.gamma) if options.corrects_freedom else None
+        return twostep_estimate(sample, probits, freedom)
+    if options.method == "pooled":
+        found = pooled_estimate(sample, options, _tolerance(sample))
+    else:
+        found = (_mle if options.method == "mle" else _sequential)(sample, options)
     if not sample.outcome.is_linear and (found.undetermined is not None or not found.converged):
-        _refuse_separated_outcome(sample, found.theta)
-    return found
+        _refuse_separated_outcome(sample)
+    if not options.corrects_freedom:
+        return found
+    if options.method == "pooled":
+        freedom = lost_in_pool(sample)
+    else:
+        freedom = lost_in_selected_rows(sample, sample.layout.split(found.theta)[1])
+    return replace(found, ancillary=freedom.of_likelihood(found.ancillary), freedom=freedom)
 
 
 def _mle(sample: Sample, options: FitOptions) -> Estimate:
@@ -57,11 +70,11 @@ def _mle(sample: Sample, options: FitOptions) -> Estimate:
     return likelihood_estimate(sample, maximum, restriction)
 
 
-def _refuse_separated_outcome(sample: Sample, theta: Floats) -> None:
-    layout, (_, alone) = sample.layout, outcome_alone(sample, theta)
-    if alone.value is not None and is_separated(alone.value, sample.totals.levels):
-        beta = max(layout.split(alone.theta)[0], key=np.linalg.norm)
-        culprits = main_columns(outcome_map(sample)[0], beta, layout.outcome_columns)
+def _refuse_separated_outcome(sample: Sample) -> None:
+    alone, found = outcome_alone(sample)
+    if found.value is not None and is_separated(found.value, sample.totals.levels):
+        beta = max(alone.layout.split(found.theta)[0], key=np.linalg.norm)
+        culprits = main_columns(outcome_map(sample)[0], beta, sample.layout.outcome_columns)
         raise HeckselectError(
             "Complete separation in the outcome equation: the outcome is predicted perfectly, "
             f"mainly by {listing(culprits)}, so there is no finite estimate. Remove terms that "
@@ -77,18 +90,10 @@ def _tolerance(sample: Sample) -> float:
 def mle_start(sample: Sample, options: FitOptions) -> Floats:
     """The two-step estimate or, from a large sample, the maximum that it leads to on a pilot."""
     if options.start is not None:
-        return with_fixed_rho(sample.layout, to_free(sample, options.start), options)
+        return options.with_fixed_rho(sample.layout, to_free(sample, options.start))
     if (theta := _pilot_maximum(sample, options)) is not None:
         return theta
     return _consistent_start(sample, fit_probits(sample, ROUGH, MAX_ITERATIONS).gamma, options)[0]
-
-
-def with_fixed_rho(layout: Layout, theta: Floats, options: FitOptions) -> Floats:
-    if options.fixed_rho is not None:
-        for free, rho in zip(layout.split(theta)[3], options.fixed_rho, strict=True):
-            if not np.isnan(rho).any():
-                free[:] = layout.outcome.free_correlations(rho)
-    return theta
 
 
 def _uncorrected_start(sample: Sample, gamma: Floats, options: FitOptions) -> Floats:
@@ -97,7 +102,7 @@ def _uncorrected_start(sample: Sample, gamma: Floats, options: FitOptions) -> Fl
     theta = np.zeros(layout.size)
     theta[layout.gamma] = gamma.ravel()
     theta[layout.shared] = sample.outcome.start_shared(levels / levels.sum())
-    return with_fixed_rho(layout, theta, options)
+    return options.with_fixed_rho(layout, theta)
 
 
 def _consistent_start(sample: Sample, gamma: Floats, options: FitOptions) -> tuple[Floats, float]:
@@ -162,9 +167,9 @@ def _sequential(sample: Sample, options: FitOptions) -> Estimate:
 
 
 def _sequential_scores(layout: Layout, theta: Floats, block: Block) -> Floats:
-    def by_index(k: int) -> tuple[Floats, Floats]:
-        first = domain_terms(layout, False, theta, block, k, order=1).members.first
-        return first, probit_terms(layout.split(theta)[1][k], block, k)[1]
+    def by_index(k: int) -> tuple[slice | Integers, Floats, Floats]:
+        rows, joint, _ = domain_terms(layout, False, theta, block, k, order=1)
+        return rows, joint.first, probit_terms(layout.split(theta)[1][k], block, k)[1]
 
     return chain_rows(layout, block, by_index)
 

@@ -15,46 +15,44 @@ that the test would reject too often. The variance allows for the estimation of 
 from functools import partial
 
 import numpy as np
-from scipy.special import eval_legendre, ndtr
+from scipy.special import ndtr
 
 from heckselect.blocks import Block, Sums, columns_of
-from heckselect.estimation.covariance import (
-    Clusters,
-    estimated_directions,
-    inverse_along,
-    score_variance,
-)
+from heckselect.estimation.chi_squared import ChiSquared
+from heckselect.estimation.covariance import Clusters, influence_map, score_variance
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.likelihood import chain_rows
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.outcomes.binary import Binary
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
+_NAME = "Moment test of joint normality"
 _N_SELECTION, _N_OUTCOME = 2, 3
 _STEP = 1e-6
 
 
-def normality_test(
-    sample: Sample, estimate: Estimate, clusters: Clusters | None
-) -> tuple[float, int]:
-    """The χ² statistic and its degrees of freedom, at an estimate of the likelihood's θ."""
+def normality_test(sample: Sample, estimate: Estimate, clusters: Clusters | None) -> ChiSquared:
+    """The test at an estimate of the likelihood's θ. It has no statistic at an irregular one."""
+    if estimate.ancillary.on_boundary or not estimate.converged:
+        return ChiSquared(_NAME, np.nan, 0)
     layout, theta = sample.layout, estimate.theta
     total, slopes = sample.blocks.total(partial(_block_sums, layout, theta))
-    bread = inverse_along(estimated_directions(estimate), estimate.moments(False)[0])
+    by_scores = slopes @ influence_map(estimate)
 
     def adjusted(block: Block) -> Floats:
-        return _row_moments(layout, theta, block) + slopes @ bread @ estimate.scores(block)
+        return _row_moments(layout, theta, block) + by_scores @ estimate.scores(block)
 
     variances, axes = np.linalg.eigh(score_variance(sample, adjusted, clusters))
     kept = variances > 1e-9 * variances[-1]
-    return float(((total @ axes)[kept] ** 2 / variances[kept]).sum()), int(kept.sum())
+    statistic = ((total @ axes)[kept] ** 2 / variances[kept]).sum()
+    return ChiSquared(_NAME, float(statistic), int(kept.sum()))
 
 
 def _selection_moments(signs: Floats, g: Floats) -> Floats:
     residual, p = signs * log_cdf_and_mills(signs * g)[1], 2 * ndtr(g) - 1
-    return np.stack((residual * p**2, residual * p**3))
+    second = residual * p * p
+    return np.stack((second, second * p))
 
 
 def _outcome_moments(layout: Layout, y: Floats, point: list[Floats]) -> Floats:
@@ -66,10 +64,12 @@ def _outcome_moments(layout: Layout, y: Floats, point: list[Floats]) -> Floats:
     if outcome.is_linear:
         u = (y - f) * np.exp(-shared[0])
         level = 2 * Binary().conditional(u, g, shared[:0], -np.tanh(correlations))[0] - 1
-        shape = eval_legendre(3, level), eval_legendre(4, level)
+        square = level * level
+        shape = level * (2.5 * square - 1.5), (4.375 * square - 3.75) * square + 0.375
     else:
         level = 2 * ndtr(f - (np.median(shared) if outcome.has_thresholds else 0)) - 1
-        shape = (by_f * level**2).sum(axis=0), (by_f * level**3).sum(axis=0)
+        second = by_f * level * level
+        shape = second.sum(axis=0), (second * level).sum(axis=0)
     return np.stack((by_f.sum(axis=0) * (2 * ndtr(g) - 1) ** 2, *shape))
 
 
@@ -94,23 +94,24 @@ def _row_moments(layout: Layout, theta: Floats, block: Block) -> Floats:
 
 def _block_sums(layout: Layout, theta: Floats, block: Block) -> Sums:
     """The moments' totals, and their derivatives in θ."""
-    by_domain = []
+    d, of_outcome = layout.n_indices, slice(_N_SELECTION, None)
+    total = np.zeros(_N_SELECTION + _N_OUTCOME)
+    slopes = np.zeros((len(total), layout.size))
     for k, rows in enumerate(block.members):
         signs, g, point = _domain_point(layout, theta, block, k)
-        at = partial(_outcome_moments, layout, block.y[rows])
-        moved = [at([v + _STEP * (i == j) for j, v in enumerate(point)]) for i in range(len(point))]
-        first = np.zeros((len(point), _N_SELECTION + _N_OUTCOME, len(point[0])))
-        first[:, _N_SELECTION:] = (np.array(moved) - at(point)) / _STEP
-        by_g = np.zeros((_N_SELECTION + _N_OUTCOME, len(g)))
-        by_g[:_N_SELECTION] = (
-            _selection_moments(signs, g + _STEP) - _selection_moments(signs, g)
-        ) / _STEP
-        by_g[:, rows] += first[layout.n_indices]
-        by_domain.append((first, by_g))
+        selection = block.weigh(_selection_moments(signs, g))
+        by_g = (block.weigh(_selection_moments(signs, g + _STEP)) - selection) / _STEP
+        total[:_N_SELECTION] += selection.sum(axis=1)
+        slopes[:_N_SELECTION, layout.split(np.arange(layout.size))[1][k]] = by_g @ block.z.T
 
-    def slope(j: int) -> Floats:
-        by_row = chain_rows(layout, block, lambda k: (by_domain[k][0][:, j], by_domain[k][1][j]))
-        return block.weigh(by_row).sum(axis=1)
-
-    total = block.weigh(_row_moments(layout, theta, block)).sum(axis=1)
-    return total, np.array([slope(j) for j in range(len(total))])
+        outcome = block.weigh(_outcome_moments(layout, block.y[rows], point), rows)
+        total[of_outcome] += outcome.sum(axis=1)
+        x, z = columns_of(block.x, rows), columns_of(block.z, rows)
+        designs = [*[x] * d, z, *[np.ones((1, x.shape[1]))] * (len(point) - d - 1)]
+        parts = []
+        for i, design in enumerate(designs):
+            moved = [*point[:i], point[i] + _STEP, *point[i + 1 :]]
+            rise = block.weigh(_outcome_moments(layout, block.y[rows], moved), rows) - outcome
+            parts.append(rise @ design.T / _STEP)
+        slopes[of_outcome, layout.by_domain[k]] += np.hstack(parts)
+    return total, slopes

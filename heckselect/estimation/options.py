@@ -13,6 +13,7 @@ from heckselect.errors import (
     check_count,
     check_flag,
     check_keywords,
+    count,
     listing,
 )
 from heckselect.estimation.climb import Restriction
@@ -21,7 +22,7 @@ from heckselect.numerics.newton import MAX_ITERATIONS
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
-METHODS = ("mle", "twostep", "sequential")
+METHODS = ("mle", "twostep", "sequential", "pooled")
 COV_KEYWORDS = {
     "nonrobust": (),
     "opg": (),
@@ -41,6 +42,15 @@ class FitOptions:
     common_rho: bool = False
     search: str = "local"
     check: bool = True  # the truncated likelihood's specification check
+    corrects_freedom: bool = False  # σ and ρ allow for the outcome's regressors
+
+    def with_fixed_rho(self, layout: Layout, theta: Floats) -> Floats:
+        """θ, changed in place so that each fixed ρ has its value."""
+        if self.fixed_rho is not None:
+            for free, rho in zip(layout.split(theta)[3], self.fixed_rho, strict=True):
+                if not np.isnan(rho).any():
+                    free[:] = layout.outcome.free_correlations(rho)
+        return theta
 
     def restriction(self, layout: Layout) -> Restriction | None:
         if self.fixed_rho is None and not self.common_rho:
@@ -61,7 +71,7 @@ def fit_options(
     start_params: Any,
     fix_rho: Any,
     common_rho: bool,
-    search: str,
+    search: str | None,
     check: bool,
 ) -> FitOptions:
     layout = sample.layout
@@ -69,9 +79,14 @@ def fit_options(
     if method == "twostep" and not sample.outcome.is_linear:
         method = "sequential"
     check_count("maxiter", maxiter, least=1)
-    check_flag("common_rho", common_rho)
     check_flag("check", check)
+    search = "local" if search is None else search
     check_choice("search", search, ("local", "global"))
+    if method == "pooled" and (n_unselected := sample.totals.counts[0] - sample.totals.counts[1]):
+        raise HeckselectError(
+            'method="pooled" needs an outcome on every row, and there is none on the '
+            f"{count(n_unselected, 'unselected row')}. Leave `method` out to correct for them."
+        )
     if search == "global" and method != "mle":
         raise HeckselectError('search="global" needs method="mle".')
     if not check and not sample.truncated:

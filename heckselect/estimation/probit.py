@@ -34,7 +34,7 @@ class Probits:
 
 def fit_probits(sample: Sample, tolerance: float, maxiter: int) -> Probits:
     fits = []
-    for k, start in enumerate(_start_values(sample)):
+    for k, start in enumerate(probit_starts(sample)):
         fits.append(fit := _fit(sample, k, start, tolerance, maxiter))
         size = sample.totals.weights[2 + k]
         if not fit.is_regular and is_separated(fit.value, np.array([size, sample.weight - size])):
@@ -72,13 +72,13 @@ def _block_derivatives(gamma: Floats, k: int, block: Block) -> Sums:
     return log_cdf.sum(), sums[-1], -sums[:-1]
 
 
-def _start_values(sample: Sample) -> Floats:
+def probit_starts(sample: Sample) -> Floats:
     """A pilot's estimates, or else those that match the members' mean if z were normal.
 
     For standardised normal z and a share Φ(c) of members, cov(z, s) = φ(c) γ/√(1 + |γ|²).
     """
     if (pilot := sample.pilot) is not None:
-        starts = enumerate(_start_values(pilot))
+        starts = enumerate(probit_starts(pilot))
         probits = Probits([_fit(pilot, k, start, ROUGH, 8) for k, start in starts])
         if probits.is_regular:
             return probits.gamma
@@ -102,7 +102,7 @@ def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
     advice = "Remove terms that are consequences of the selection, or use fewer terms."
     if sample.totals.rows[0] == sample.totals.rows[1]:
         advice = "The domains do not overlap, and no unselected rows contrast with them."
-        advice += ' See likelihood="truncated".' * sample.outcome.is_linear
+        advice += " With no method named, fit() estimates the rest."
     culprits = main_columns(sample.basis.selection.T, gamma, layout.selection_columns)
     return HeckselectError(
         f"Complete separation in the selection equation: {what} is predicted perfectly, mainly "

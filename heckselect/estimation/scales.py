@@ -3,6 +3,7 @@
 import numpy as np
 
 from heckselect.estimation.estimate import Ancillary
+from heckselect.layout import Layout
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
@@ -43,9 +44,35 @@ def to_free(sample: Sample, params: Floats) -> Floats:
     return np.concatenate((*beta, *gamma, shared, *map(outcome.free_correlations, rho)))
 
 
-def reported_log_likelihood(sample: Sample, value: float) -> float:
-    """The density of y in its own units, from that of the scaled y."""
-    return float(value - sample.totals.weights[2:].sum() * np.log(sample.outcome_scale))
+def to_working(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
+    """Reported values with σ as log σ and each ρ as atanh ρ, and the derivative of that map."""
+    working, slopes, rho = values.copy(), np.ones_like(values), layout.rho
+    with np.errstate(divide="ignore"):
+        working[rho], slopes[rho] = np.arctanh(values[rho]), 1 / (1 - values[rho] ** 2)
+        if layout.outcome.is_linear:
+            sigma = values[layout.shared]
+            working[layout.shared], slopes[layout.shared] = np.log(sigma), 1 / sigma
+    return working, slopes
+
+
+def from_working(layout: Layout, working: Floats) -> Floats:
+    """The inverse of `to_working`, along the first axis."""
+    values = working.copy()
+    values[layout.rho] = np.tanh(working[layout.rho])
+    if layout.outcome.is_linear:
+        with np.errstate(over="ignore"):
+            values[layout.shared] = np.exp(working[layout.shared])
+    return values
+
+
+def reported_log_likelihood(sample: Sample, value: float, is_pooled: bool = False) -> float:
+    """The density of y in its own units, from that of the scaled y.
+
+    It enters once for each membership, or in a pooled fit for each row and domain.
+    """
+    weights = sample.totals.weights
+    entries = sample.weight * len(sample.layout.domains) if is_pooled else weights[2:].sum()
+    return float(value - entries * np.log(sample.outcome_scale))
 
 
 def outcome_map(sample: Sample) -> tuple[Floats, Floats | float]:

@@ -15,18 +15,19 @@ from scipy.linalg import lapack
 from heckselect.blocks import Block, Sums, columns_of
 from heckselect.errors import HeckselectError
 from heckselect.estimation.estimate import (
-    Ancillary,
     Estimate,
+    bounded_ancillary,
     probit_information,
     probit_undetermined,
 )
+from heckselect.estimation.freedom import LostFreedom
 from heckselect.estimation.likelihood import chain_rows
 from heckselect.estimation.probit import Probits, probit_terms
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.products import cross, scaled_cross
 from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.types import Floats, Integers
 
 _LARGEST_START_RHO = 0.95
 
@@ -57,8 +58,15 @@ class MillsRegression:
 
     def rho_spread(self, n_rows: float) -> float:
         """Roughly the largest standard error of a ρ, from this many memberships."""
+        return float(np.sqrt(self._unit_variances(n_rows).max()))
+
+    def lambda_variances(self, n_rows: float) -> Floats:
+        """Each λ's variance as least squares would give it, from this many memberships."""
+        return self._unit_variances(n_rows) * self.r[-1, -1] ** 2 / self.weight
+
+    def _unit_variances(self, n_rows: float) -> Floats:
         inverse = lapack.dtrtri(self.r[self.n_regressors : -1, self.n_regressors : -1])[0]
-        return float(np.sqrt((inverse**2).sum(axis=1).max() * self.weight / n_rows))
+        return (inverse**2).sum(axis=1) * self.weight / n_rows
 
 
 def mills_regression(
@@ -72,7 +80,7 @@ def mills_regression(
         k = (failed - 1 if failed else int(lost.argmax())) - p
         of = f" of `{sample.layout.domains[k]}`" if n_domains > 1 and k < n_domains else ""
         raise HeckselectError(
-            f"ρ is not identified: the inverse Mills ratio{of} is collinear with the outcome "
+            f"Rho is not identified: the inverse Mills ratio{of} is collinear with the outcome "
             "equation's regressors on the selected rows. Add a variable to the selection "
             "equation that predicts selection and is not in the outcome equation."
         )
@@ -90,11 +98,17 @@ def start_from_twostep(sample: Sample, gamma: Floats, regression: MillsRegressio
     return np.concatenate((beta, gamma.ravel(), [np.log(sigma)], np.arctanh(lambdas / sigma)))
 
 
-def twostep_estimate(sample: Sample, probits: Probits) -> Estimate:
+def twostep_estimate(
+    sample: Sample, probits: Probits, freedom: LostFreedom | None = None
+) -> Estimate:
     layout, gamma = sample.layout, probits.gamma
     regression = mills_regression(sample, gamma, for_covariance=True)
     lambdas = regression.lambdas()
     beta, variance = regression.given(lambdas)
+    theta = np.concatenate((beta, gamma.ravel(), [max(variance, *lambdas**2)], lambdas))
+    by_theta = np.eye(1 + len(lambdas))
+    if freedom is not None:
+        variance, lambdas, by_theta = freedom.corrected(variance, lambdas, by_theta)
     raw = lambdas / variance**0.5
     warnings = tuple(
         f"The two-step estimate of `{layout.names[layout.rho][k]}` is {raw[k]:.4f}, outside "
@@ -102,11 +116,9 @@ def twostep_estimate(sample: Sample, probits: Probits) -> Estimate:
         "with no standard error. The model may be wrong or weakly identified."
         for k in (np.abs(raw) > 1).nonzero()[0]
     )
-    ancillary = _ancillary(variance, lambdas)
-    theta = np.concatenate((beta, gamma.ravel(), ancillary.values[:1] ** 2, lambdas))
     return Estimate(
         theta,
-        ancillary,
+        bounded_ancillary(variance, lambdas, by_theta),
         partial(_row_scores, layout, theta),
         partial(_moments, sample, probits, regression, theta),
         value=None,
@@ -114,22 +126,8 @@ def twostep_estimate(sample: Sample, probits: Probits) -> Estimate:
         iterations=max(fit.iterations for fit in probits.fits),
         undetermined=probit_undetermined(layout, probits),
         warnings=warnings,
+        freedom=freedom,
     )
-
-
-def _ancillary(variance: float, lambdas: Floats) -> Ancillary:
-    """σ, ρ = λ/σ and λ. Where a |λ| exceeds σ, σ becomes the largest |λ|, as in Stata."""
-    by_theta = np.eye(1 + len(lambdas))
-    largest = int(np.abs(lambdas).argmax())
-    if lambdas[largest] ** 2 > variance:
-        sigma = abs(lambdas[largest])
-        by_sigma, on_boundary = np.sign(lambdas[largest]) * by_theta[1 + largest], [largest]
-    else:
-        sigma = variance**0.5
-        by_sigma, on_boundary = by_theta[0] / (2 * sigma), []
-    rho = lambdas / sigma
-    jacobian = np.vstack((by_sigma, (by_theta[1:] - rho[:, None] * by_sigma) / sigma, by_theta[1:]))
-    return Ancillary(np.concatenate(([sigma], rho, lambdas)), jacobian, on_boundary)
 
 
 def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
@@ -183,11 +181,12 @@ def _row_scores(layout: Layout, theta: Floats, block: Block) -> Floats:
     """x v, the probit's score, v² + λ²δ − σ², and m v."""
     beta, gamma, variance, lambdas = layout.split(theta)
 
-    def by_index(k: int) -> tuple[Floats, Floats]:
+    def by_index(k: int) -> tuple[slice | Integers, Floats, Floats]:
         rows, (_, slope, curvature) = block.members[k], probit_terms(gamma[k], block, k)
         mills, delta = slope[rows], curvature[rows]
         v = block.y[rows] - beta[0] @ block.x[:, rows] - lambdas[k] * mills
-        return np.stack((v, mills, v * v + lambdas[k] ** 2 * delta - variance, mills * v)), slope
+        of_variance = v * v + lambdas[k] ** 2 * delta - variance
+        return rows, np.stack((v, mills, of_variance, mills * v)), slope
 
     return chain_rows(layout, block, by_index)
 

@@ -7,7 +7,6 @@ from numbers import Real
 from typing import Any
 
 from heckselect.errors import HeckselectError, check_choice, check_count, check_flag, check_keywords
-from heckselect.estimation.options import METHODS
 
 _COV_KEYWORDS = {"HC0": (), "robust": (), "cluster": ("groups",), "none": ()}
 
@@ -50,7 +49,7 @@ def _check_rate(option: str, value: Any) -> None:
 
 def neural_method(method: str) -> str:
     """A network has no Mills regression, so "twostep" means "sequential"."""
-    check_choice("method", method, METHODS)
+    check_choice("method", method, ("mle", "twostep", "sequential"))
     return "mle" if method == "mle" else "sequential"
 
 

@@ -55,6 +55,11 @@ class SelectionResults(TableProtocols, ABC):
     @abstractmethod
     def _findings(self) -> Findings: ...
 
+    @property
+    def _inference(self) -> Parameters:
+        """The parameters with all that their tests and intervals need, which can take a while."""
+        return self._parameters
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._info.endog_names} by {self.method}; see .summary()>"
 
@@ -62,6 +67,16 @@ class SelectionResults(TableProtocols, ABC):
     def method(self) -> str:
         """The estimator that was used."""
         return self._fit.method
+
+    @property
+    def likelihood(self) -> str:
+        """`"truncated"` if the fit is conditional on selection, and otherwise `"censored"`."""
+        return self._info.likelihood
+
+    @property
+    def reason(self) -> str:
+        """Why `fit()` chose this estimator. Empty if the method was named."""
+        return self._fit.reason
 
     @property
     def cov_type(self) -> str:
@@ -133,17 +148,17 @@ class SelectionResults(TableProtocols, ABC):
     @property
     def tvalues(self) -> pd.Series:
         """z statistics."""
-        return self._labelled(self._parameters.z)
+        return self._labelled(self._inference.z)
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values."""
-        return self._labelled(self._parameters.p)
+        return self._labelled(self._inference.p)
 
     @property
     def ancillary(self) -> pd.DataFrame:
         """σ or the thresholds, each ρ_k, and each λ_k = ρ_k σ, with errors and 95% intervals."""
-        return self._parameters.table(0.05).iloc[self._parameters.layout.shared.start :]
+        return self._inference.table(0.05).iloc[self._parameters.layout.shared.start :]
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`."""
@@ -155,7 +170,7 @@ class SelectionResults(TableProtocols, ABC):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Lower and upper bounds, in columns 0 and 1."""
         return pd.DataFrame(
-            self._parameters.intervals(alpha)[: len(self._names)], self._names.copy()
+            self._inference.intervals(alpha)[: len(self._names)], self._names.copy()
         )
 
     def t_test(self, r_matrix: Any) -> Any:
@@ -163,7 +178,7 @@ class SelectionResults(TableProtocols, ABC):
         from heckselect.results.contrasts import ZTests
 
         self._require_convergence()
-        return ZTests(self._parameters, r_matrix)
+        return ZTests(self._inference, r_matrix)
 
     def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
@@ -183,7 +198,7 @@ class SelectionResults(TableProtocols, ABC):
     def summary(self, alpha: float = 0.05, **unknown: Any) -> Summary:
         """The fit as a table. Print it, show it in a notebook, or call its `as_latex()`."""
         check_keywords("summary", unknown, ("alpha",))
-        return summarize(self._info, self._fit, self._parameters, self._findings, alpha)
+        return summarize(self._info, self._fit, self._inference, self._findings, alpha)
 
     @numerics
     def predict(
@@ -265,7 +280,7 @@ class SelectionResults(TableProtocols, ABC):
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row per parameter and λ, with its equation, domain, level and term in columns."""
-        return tidy(self._parameters, alpha)
+        return tidy(self._inference, alpha)
 
     def save(self, path: Any) -> None:
         """Write the result to a file that `heckselect.load` reads. It holds no row of data."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from heckselect.blocks import Block, Sums, columns_of
 from heckselect.data.dataset import Design
+from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.climb import outcome_alone
 from heckselect.estimation.fit import Fit, analytic_report
 from heckselect.estimation.methods import estimate
@@ -18,11 +18,10 @@ from heckselect.estimation.options import FitOptions
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.results.inference import Parameters
-from heckselect.results.info import ChiSquared, FitInfo, ModelInfo
+from heckselect.results.info import FitInfo, ModelInfo
 from heckselect.results.render import Section, Summary
-from heckselect.results.summary import describe_test, format_rows, no_selection_test, wald
+from heckselect.results.summary import format_rows, no_selection_test, wald
 
-_NORMALITY = "Moment test of joint normality"
 _WEAK_F, _HIGH_VIF = 10, 30
 
 
@@ -44,6 +43,7 @@ class Diagnostics:
     tests: pd.DataFrame
     identification: pd.DataFrame
     comparison: pd.DataFrame
+    _is_corrected: bool = True  # a pooled fit makes no correction that could be weak
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -61,18 +61,18 @@ class Diagnostics:
         )
         rows = zip(self.comparison.index, cells[::2], cells[1::2], strict=True)
         lines = [
-            (name, describe_test(ChiSquared(name, s, int(df))))
+            (name, ChiSquared(name, s, int(df)).describe())
             for name, s, df, _ in self.tests.itertuples()
         ]
         notes = []
         for domain, chi2, df, _, r2, vif in self.identification.itertuples():
             of = f" of {domain}" * (len(self.identification) > 1)
-            strength = describe_test(ChiSquared("", chi2, int(df))) if df else "there are none"
+            strength = ChiSquared("", chi2, int(df)).describe() if df else "there are none"
             lines += [
                 (f"Wald test of the excluded variables{of}", strength),
                 (f"Mills ratio{of} on the outcome's regressors", f"R2 = {r2:.3f}, VIF = {vif:.1f}"),
             ]
-            if not chi2 >= _WEAK_F * df > 0 or vif > _HIGH_VIF:
+            if self._is_corrected and (not chi2 >= _WEAK_F * df > 0 or vif > _HIGH_VIF):
                 notes.append(domain)
         advice = (
             f"Identification is weak for {', '.join(notes)}: the correction leans on normality."
@@ -98,25 +98,26 @@ def diagnose(
     ratio: tuple[ChiSquared, ...],
 ) -> Diagnostics:
     tests = [*_rho_tests(model, info, parameters, fit), *ratio, *_normality(fit)]
-    rows = [(test.statistic, test.df, chdtrc(test.df, test.statistic)) for test in tests]
+    rows = [(test.statistic, test.df, test.pvalue) for test in tests]
     return Diagnostics(
         pd.DataFrame(rows, [test.name for test in tests], ["statistic", "df", "pvalue"]),
         _identification(model, parameters, fit, selection),
         compare_with_uncorrected(parameters, fit),
+        info.method != "pooled",
     )
 
 
 def compare_with_uncorrected(parameters: Parameters, fit: Fit) -> pd.DataFrame:
-    sample, found = outcome_alone(fit.sample, fit.estimate.theta)
+    sample, found = outcome_alone(fit.sample)
     plain = analytic_report(sample, found, fit.analytic_cov_type, fit.clusters)
+    beta = sample.layout.beta
     columns = {
-        "corrected": parameters.values,
-        "corrected_std_err": parameters.errors,
-        "uncorrected": plain.values,
-        "uncorrected_std_err": np.sqrt(plain.covariance.diagonal()),
+        "corrected": parameters.values[beta],
+        "corrected_std_err": parameters.errors[beta],
+        "uncorrected": plain.values[beta],
+        "uncorrected_std_err": np.sqrt(plain.covariance.diagonal()[beta]),
     }
-    names = [name.removeprefix("outcome.") for name in parameters.names]
-    return pd.DataFrame(columns, names).iloc[sample.layout.beta]
+    return pd.DataFrame(columns, [name.removeprefix("outcome.") for name in parameters.names[beta]])
 
 
 def _rho_tests(
@@ -135,10 +136,7 @@ def _normality(fit: Fit) -> Iterator[ChiSquared]:
     if fit.sample.truncated:
         return
     found = estimate(fit.sample, FitOptions()) if fit.options.method == "twostep" else fit.estimate
-    if found.ancillary.on_boundary or not found.converged:
-        yield ChiSquared(_NORMALITY, math.nan, 0)
-    else:
-        yield ChiSquared(_NORMALITY, *normality_test(fit.sample, found, fit.clusters))
+    yield normality_test(fit.sample, found, fit.clusters)
 
 
 def _identification(
@@ -172,6 +170,6 @@ def _identification(
         centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
         slopes = np.linalg.lstsq(centred[:-1, :-1], centred[:-1, -1], rcond=1e-12)[0]
         r2 = min(slopes @ centred[:-1, -1] / centred[-1, -1], 1 - 1e-16)
-        rows.append((test.statistic, test.df, chdtrc(test.df, test.statistic), r2, 1 / (1 - r2)))
+        rows.append((test.statistic, test.df, test.pvalue, r2, 1 / (1 - r2)))
     names = ["excluded_chi2", "excluded_df", "excluded_pvalue", "mills_r2", "mills_vif"]
     return pd.DataFrame(rows, pd.Index(layout.domains, name="domain"), names)

@@ -10,6 +10,8 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from heckselect.errors import HeckselectError, listing
+from heckselect.estimation.ridge import ProfileLikelihood
+from heckselect.estimation.scales import from_working, to_working
 from heckselect.formula.constraints import parse_constraints
 from heckselect.layout import Layout
 from heckselect.types import Booleans, Floats
@@ -24,6 +26,7 @@ class Hypothesis:
     deviation: Floats  # R b − q, on the scale of the test
     covariance: Floats  # of `deviation`
     rows: Floats
+    targets: Floats
     involved: Booleans
 
 
@@ -35,6 +38,7 @@ class Parameters:
     values: Floats
     covariance: Floats
     status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
+    profile: ProfileLikelihood | None = None
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -47,31 +51,39 @@ class Parameters:
     @cached_property
     def _on_atanh(self) -> tuple[Floats, Floats]:
         """The values with each ρ as atanh ρ, and the derivative of that map."""
-        values, slopes, rho = self.values.copy(), np.ones_like(self.values), self.layout.rho
-        with np.errstate(divide="ignore"):
-            values[rho], slopes[rho] = np.arctanh(values[rho]), 1 / (1 - values[rho] ** 2)
+        values, slopes = to_working(self.layout, self.values)
+        values[self.layout.shared], slopes[self.layout.shared] = self.values[self.layout.shared], 1
         return values, slopes
 
     @cached_property
     def z(self) -> Floats:
         values, slopes = self._on_atanh
-        return values / np.where(self.errors > 0, self.errors * slopes, np.nan)
+        wald = values / np.where(self.errors > 0, self.errors * slopes, np.nan)
+        return self.profiled(np.zeros(len(values)), wald)
+
+    def profiled(self, targets: Floats, wald: Floats) -> Floats:
+        """Each parameter's z against a value: by the profile likelihood if there is one."""
+        if self.profile is None:
+            return wald
+        with np.errstate(invalid="ignore"):  # σ has no logarithm at 0, and keeps Wald's
+            working = to_working(self.layout, targets)[0]
+        sizes = self.profile.statistics(working, wald)
+        return np.where(np.isfinite(wald + working), np.copysign(sizes, wald), wald)
 
     @property
     def p(self) -> Floats:
         return 2 * ndtr(-np.abs(self.z))
 
     def intervals(self, alpha: float) -> Floats:
-        """(lower, upper) by parameter: from atanh ρ and log σ, and otherwise symmetric."""
-        (values, slopes), layout = self._on_atanh, self.layout
-        margins = np.outer(self.errors * slopes, [-1, 1]) * critical_value(alpha)
-        bounds = values[:, None] + margins
-        bounds[layout.rho] = np.tanh(bounds[layout.rho])
-        if layout.outcome.is_linear:
-            sigma = values[layout.shared]
-            with np.errstate(over="ignore"):
-                bounds[layout.shared] = sigma * np.exp(margins[layout.shared] / sigma)
-        return bounds
+        """(lower, upper) by parameter. Wald's are symmetric, but in atanh ρ and log σ."""
+        critical = critical_value(alpha)
+        if self.profile is None:
+            values, slopes = to_working(self.layout, self.values)
+            bounds = values[:, None] + np.outer(self.errors * slopes, [-critical, critical])
+        else:
+            bounds = self.profile.intervals(critical)
+            bounds[[i for i, status in self.status.items() if status != "boundary"]] = np.nan
+        return from_working(self.layout, bounds)
 
     def table(self, alpha: float) -> pd.DataFrame:
         lower, upper = self.intervals(alpha).T
@@ -103,6 +115,7 @@ class Parameters:
             np.where(on_atanh, transformed, effect - targets),
             gradients @ covariance @ gradients.T,
             rows,
+            targets,
             involved,
         )
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from heckselect.data.dataset import Dataset
+from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Roles, Variable, array_roles, as_table, describe_variables
 from heckselect.layout import Layout
@@ -83,15 +84,7 @@ class FitInfo:
     n_clusters: int | None = None
     alerts: tuple[str, ...] = ()  # what is wrong with the fit
     notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class ChiSquared:
-    """A test, as a summary reports it."""
-
-    name: str
-    statistic: float
-    df: int
+    reason: str = ""  # why this estimator was chosen, where the caller named none
 
 
 @dataclass(frozen=True)

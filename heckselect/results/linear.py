@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,14 @@ import pandas as pd
 from heckselect.blocks import numerics
 from heckselect.data.rows import read_weights
 from heckselect.errors import HeckselectError, check_keywords
+from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.climb import ancillary_at
 from heckselect.estimation.covariance import theta_covariance
-from heckselect.estimation.fit import Fit
+from heckselect.estimation.fit import Fit, likelihood_fit
 from heckselect.estimation.likelihood import log_likelihood
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
+from heckselect.estimation.ridge import profile_likelihood
 from heckselect.estimation.scales import reported_log_likelihood, to_free
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
 from heckselect.formula.variables import as_table
@@ -24,7 +27,7 @@ from heckselect.results.base import SelectionResults
 from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
 from heckselect.results.effects import MarginalEffects, marginal_effects
 from heckselect.results.inference import Parameters
-from heckselect.results.info import ChiSquared, Findings, FitInfo
+from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.intervals import Prediction, predict_with_errors
 from heckselect.results.prediction import LinearIndices, domain_numbers
 from heckselect.results.profile import Profile, profile_rho
@@ -130,6 +133,7 @@ class HeckmanResults(LinearResults):
             n_clusters=None if fit.clusters is None else fit.clusters.size,
             alerts=report.alerts,
             notes=found.notes,
+            reason=fit.choice.reason,
         )
         parameters = Parameters(layout, report.values, report.covariance, report.status)
         designs = model.dataset.outcome.design, model.dataset.selection.design
@@ -137,6 +141,20 @@ class HeckmanResults(LinearResults):
             model, info, parameters, LinearIndices(*designs, *layout.split(report.values)[:2])
         )
         self._run = fit
+
+    @cached_property
+    def _info(self) -> ModelInfo:
+        likelihood = "truncated" if self._run.sample.truncated else "censored"
+        return replace(self.model.info, likelihood=likelihood)
+
+    @cached_property
+    @numerics
+    def _inference(self) -> Parameters:
+        run, parameters = self._run, self._parameters
+        if not run.has_profile_intervals:
+            return parameters
+        profile = profile_likelihood(run.sample, run.estimate, parameters.errors**2)
+        return replace(parameters, profile=profile)
 
     @cached_property
     @numerics
@@ -147,7 +165,7 @@ class HeckmanResults(LinearResults):
             if self._run.estimate.ancillary.on_boundary:
                 return math.nan
             value = log_likelihood(sample, to_free(sample, self._parameters.values))
-        return reported_log_likelihood(sample, value)
+        return reported_log_likelihood(sample, value, self.method == "pooled")
 
     @property
     def aic(self) -> float:
@@ -172,9 +190,13 @@ class HeckmanResults(LinearResults):
     def profile_rho(self, values: Any = None, domain: Any = None) -> Profile:
         """Refit with ρ held at each of `values`: that of `domain`, or all domains' together.
 
-        After a two-step fit the probits stay as they are, as in the sequential estimator.
+        After `fit("twostep")` or `fit("sequential")` the probits stay as they are. After `fit()`
+        with no method named, the profile is that of the full likelihood.
         """
-        return profile_rho(self._run, values, domain_numbers(self._parameters.layout, domain))
+        run = self._run
+        if run.choice.is_default and self.method == "twostep":
+            run = likelihood_fit(run)
+        return profile_rho(run, values, domain_numbers(self._parameters.layout, domain))
 
     @numerics
     def diagnostics(self) -> Diagnostics:

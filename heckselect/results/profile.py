@@ -10,6 +10,7 @@ from heckselect.blocks import numerics
 from heckselect.errors import HeckselectError, warn
 from heckselect.estimation.climb import Restriction, ancillary_at, climb
 from heckselect.estimation.fit import Fit
+from heckselect.estimation.pooled import outcome_positions, pooled_derivatives
 from heckselect.estimation.scales import reported_log_likelihood, to_free, to_reported
 from heckselect.numerics.newton import Maximum
 from heckselect.results.inference import critical_value
@@ -31,9 +32,13 @@ class _Slices:
         sample, start = self.fit.sample, start.copy()
         start[self.held] = atanh_rho
         restriction = self.fit.options.restriction(sample.layout) or Restriction.none(sample.layout)
+        restriction = restriction.fixing(self.held)
+        if self.fit.options.method == "pooled":
+            frozen = restriction.fixing(outcome_positions(sample.layout))
+            return climb(sample, start, frozen, objective=pooled_derivatives)
         if self.fit.options.method != "mle":
             restriction = restriction.fixing(sample.layout.gamma)
-        return climb(sample, start, restriction.fixing(self.held))
+        return climb(sample, start, restriction)
 
     def along(self, values: Floats) -> list[Maximum]:
         """Walk outwards from the estimate, so that each climb starts close to its maximum."""
@@ -129,10 +134,11 @@ def profile_rho(fit: Fit, values: Any, domains: list[int]) -> Profile:
     params[layout.rho] = params[layout.rho].clip(-0.999999, 0.999999)
     held = layout.rho.start + np.array(domains)
     slices = _Slices(replace(fit, bootstrap=None), to_free(sample, params), held)
+    is_pooled = fit.options.method == "pooled"
     rows = np.full((len(grid), 1 + layout.size), np.nan)
     for row, found in zip(rows, slices.along(np.arctanh(grid)), strict=True):
         if found.converged:
-            row[0] = reported_log_likelihood(sample, found.value)
+            row[0] = reported_log_likelihood(sample, found.value, is_pooled)
             row[1:] = to_reported(sample, found.x, ancillary_at(layout, found.x))[0][: layout.size]
     table = pd.DataFrame(rows, pd.Index(grid, name="held rho"), ["llf", *layout.names])
     return Profile(table, params[held[0]] if not np.ptp(params[held]) else np.nan, slices)

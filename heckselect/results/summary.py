@@ -7,19 +7,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from heckselect.data.rows import describe_dropped
 from heckselect.errors import HeckselectError, count
+from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.layout import tagged
 from heckselect.results.inference import Parameters
-from heckselect.results.info import ChiSquared, Findings, FitInfo, ModelInfo
+from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.render import Row, Section, Summary
 
 _METHODS = {
     "mle": "maximum likelihood",
     "twostep": "two-step (Heckman 1979)",
     "sequential": "sequential (selection first)",
+    "pooled": "pooled (outcome first)",
+}
+_CHOSEN = {
+    "mle": "maximum likelihood",
+    "twostep": "the two-step estimator",
+    "pooled": "the pooled estimator",
+    "truncated": "the truncated likelihood",
 }
 _COVARIANCES = {
     "nonrobust": "observed information",
@@ -44,8 +51,8 @@ def summarize(
         tuple(_right_header(model, fit, findings)),
         column_titles(alpha),
         tuple(_sections(model, fit, parameters, alpha)),
-        tuple((test.name, describe_test(test)) for test in tests),
-        (*findings.notes, *fit.notes, *_notes(model, fit)),
+        tuple((test.name, test.describe()) for test in tests),
+        (*_how_estimated(model, fit, parameters), *findings.notes, *fit.notes, *_notes(model, fit)),
     )
 
 
@@ -76,15 +83,6 @@ def format_rows(table: pd.DataFrame) -> list[Row]:
         )
 
     return [cells(*row) for row in table.to_numpy().tolist()]
-
-
-def describe_test(test: ChiSquared) -> str:
-    if math.isnan(test.statistic):
-        return "not available"
-    p = chdtrc(test.df, test.statistic)
-    return f"chi2({test.df}) = {test.statistic:.2f}, " + (
-        f"p = {p:.4f}" if p >= 1e-4 else "p < 0.0001"
-    )
 
 
 def wald_tests(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterator[ChiSquared]:
@@ -143,7 +141,7 @@ def _right_header(model: ModelInfo, fit: FitInfo, findings: Findings) -> Iterato
     yield "Selected:", f"{model.nobs_selected:,}"
     yield "Unselected:", f"{model.nobs - model.nobs_selected:,}"
     yield "Dropped:", f"{sum(model.dropped.values()):,}"
-    if fit.method != "twostep" and not math.isnan(findings.llf):
+    if fit.method not in ("twostep", "pooled") and not math.isnan(findings.llf):
         label = "Log pseudolikelihood:" if model.is_composite else "Log-likelihood:"
         yield label, f"{findings.llf:.4f}"
 
@@ -158,7 +156,10 @@ def _sections(
         table["std_err"] = np.nan
     cells = format_rows(table)
     for position, status in parameters.status.items():
-        cells[position] = (cells[position][0], _STATUS[status], "", "", "", "")
+        bounds = table.iloc[position, -2:].to_numpy()
+        has_interval = status == "boundary" and fit.converged and np.isfinite(bounds).all()
+        shown = [f"{bound:.4f}" for bound in bounds] if has_interval else ["", ""]
+        cells[position] = (cells[position][0], _STATUS[status], "", "", *shown)
     remaining = iter(cells)
 
     def section(title: str, names: tuple[str, ...], fold: str = "") -> Section:
@@ -178,16 +179,33 @@ def _sections(
     yield section(title, parameters.names[layout.shared.start :])
 
 
+def _how_estimated(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterator[str]:
+    if fit.reason:
+        name = "truncated" if model.likelihood == "truncated" else fit.method
+        yield f"With no method named, fit() took {_CHOSEN[name]}, since {fit.reason}"
+    if parameters.profile is not None:
+        yield (
+            "Intervals, z and P>|z| come from the profile likelihood, since with no excluded "
+            "variable those made from standard errors are too confident."
+        )
+
+
 def _notes(model: ModelInfo, fit: FitInfo) -> Iterator[str]:
     if model.dropped:
         yield f"Rows dropped, by their first cause: {describe_dropped(model.dropped)}."
-    if model.nobs == model.nobs_selected and model.likelihood == "censored":
-        advice = ' For the population they were drawn from, see likelihood="truncated".'
+    if fit.method == "pooled":
+        yield (
+            "The fit describes the pool of these domains. Its outcome equation does not depend "
+            "on the selection equations or on rho."
+        )
+    elif model.nobs == model.nobs_selected and model.likelihood == "censored":
+        # A network has no pooled estimator.
+        advice = ' For that, fit("pooled") is safer.' if model.layout.outcome_columns else ""
         yield (
             "There are no unselected rows, so each domain is contrasted with the others and the "
-            "fit describes the pool of these domains." + advice * model.layout.outcome.is_linear
+            f"fit describes the pool of these domains.{advice}"
         )
-    if not model.excluded:
+    if not model.excluded and fit.method != "pooled":
         yield "No variable is excluded from the outcome: identification rests on normality."
     if fit.n_clusters and fit.n_clusters < _FEW_CLUSTERS:
         yield f"With only {fit.n_clusters} clusters, the standard errors tend to be too small."

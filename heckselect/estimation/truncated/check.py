@@ -1,14 +1,16 @@
-"""The specification check: the truncated fit must have a lower BIC than each of its rivals."""
+"""The specification check: the truncated fit must beat each of its rivals by BIC."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from heckselect.blocks import Block, Sums
 from heckselect.errors import count
+from heckselect.estimation.truncated.bounded import N_BOUND_PARAMETERS, log_regression_value
 from heckselect.estimation.truncated.objective import domain_objective, own_positions, rough_climb
 from heckselect.estimation.truncated.parts import Part
 from heckselect.estimation.truncated.rivals import (
@@ -25,9 +27,15 @@ from heckselect.types import Floats
 SHAPE = "skewed or heavy-tailed errors"
 VARIANCE = "an error variance that moves with the covariates"
 MEAN = "a mean that bends or depends on the selection covariates"
+BOUND = "a linear model for the logarithm of the outcome's distance from a bound"
 DOMAINS = "a mean or variance of its own in each domain"
+HEAPED = "many rows share the outcome's lowest or highest value"
 
 _HEAP_ROWS, _HEAP_SHARE = 10, 0.01
+# Real errors are skewed and their variance moves, in shapes that no rival has exactly. On them
+# the fit can edge past every rival, by a margin that grows with the rows. So against those two
+# explanations it needs very strong evidence, and a share of its margin over least squares too.
+_STRONG_EVIDENCE, _SHARE_OF_MARGIN = 10.0, 0.1
 
 _FAILED = "The truncated fit FAILED its specification check:"
 _USE_LEAST_SQUARES = (
@@ -44,6 +52,15 @@ class Comparison(NamedTuple):
     has_selection: bool
     departures: tuple[str, ...]
     margin: float  # the rival's BIC less the fit's
+    needed: float = 0.0  # the margin that the fit must exceed
+
+    @property
+    def lead(self) -> float:
+        return self.margin - self.needed
+
+    @property
+    def objection(self) -> str:
+        return f"it does not clearly beat a rival ({self.name})"
 
     @property
     def name(self) -> str:
@@ -61,11 +78,18 @@ class Verdict:
 
     @property
     def closest(self) -> Comparison:
-        return min(self.comparisons, key=lambda comparison: comparison.margin)
+        """The rival that wins by most or, if none wins, the one that the fit leads by least."""
+        best = min(self.comparisons, key=attrgetter("margin"))
+        return best if best.margin <= 0 else min(self.comparisons, key=attrgetter("lead"))
 
     @property
     def passed(self) -> bool:
-        return self.closest.margin > 0 and not self.n_heaped
+        return self.closest.lead > 0 and not self.n_heaped
+
+    @property
+    def objection(self) -> str:
+        """Why the check failed, in short."""
+        return HEAPED if self.n_heaped else self.closest.objection
 
     @property
     def message(self) -> str:
@@ -83,6 +107,11 @@ class Verdict:
                 "selection. Use a model for such outcomes, such as a tobit or a probit."
             )
         finding = f"{closest.name} explains the data better (BIC lower by {-closest.margin:.1f})."
+        if closest.margin > 0:
+            finding = (
+                f"{closest.name} explains the data nearly as well (BIC higher by "
+                f"{closest.margin:.1f}, where the check needs {closest.needed:.1f})."
+            )
         if not closest.departures:
             finding = (
                 f"least squares fits as well (BIC lower by {-closest.margin:.1f}), so there is "
@@ -98,20 +127,38 @@ class Verdict:
 
 
 def check_specification(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Verdict:
+    return Verdict(tuple(comparisons(parts, share, fit)), n_heaped(parts[0].whole))
+
+
+def comparisons(
+    parts: Sequence[Part], share: Sequence[Part], fit: Maximum, *, with_selection_only: bool = False
+) -> Iterator[Comparison]:
     """Fit the rivals, first on the `share` of a large sample, and compare them with `fit`."""
     per_weight, n_rows = _information_scale(parts[0].whole)
-    comparisons = []
+
+    def margin(value: float, n_parameters: int) -> float:
+        extra = n_parameters - len(fit.x)
+        return float(2 * per_weight * (fit.value - value) + extra * np.log(n_rows))
+
     for departures, rival in _rivals(parts, fit.x):
+        if with_selection_only and not rival.has_selection:
+            continue
         start = rival.start(parts, fit.x)
         if share is not parts and not rival.has_selection:
             start = rough_climb(partial(rival.objective, share), start, share).x
-        found = rough_climb(partial(rival.objective, parts), start, parts)
-        extra = len(start) - len(fit.x)
+        value, size = rough_climb(partial(rival.objective, parts), start, parts).value, len(start)
         if not rival.has_selection and {VARIANCE, MEAN} & set(departures):
-            extra += max(len(parts[0].z) - 2, 0)  # for the direction that it borrows from the fit
-        margin = 2 * per_weight * (fit.value - found.value) + extra * np.log(n_rows)
-        comparisons.append(Comparison(rival.has_selection, departures, float(margin)))
-    return Verdict(tuple(comparisons), _n_heaped(parts[0].whole))
+            size += max(len(parts[0].z) - 2, 0)  # for the direction that it borrows from the fit
+        found = Comparison(rival.has_selection, departures, margin(value, size))
+        if not departures:  # least squares, which comes first
+            strong = _STRONG_EVIDENCE + _SHARE_OF_MARGIN * max(found.margin, 0)
+            yield found
+            bounded = margin(log_regression_value(parts), size + N_BOUND_PARAMETERS)
+            yield Comparison(False, (BOUND,), bounded)
+        elif not rival.has_selection and {SHAPE, VARIANCE} & set(departures):
+            yield found._replace(needed=strong)
+        else:
+            yield found
 
 
 def unselected_domains(parts: Sequence[Part], theta: Floats) -> list[str]:
@@ -142,20 +189,20 @@ def _rivals(parts: Sequence[Part], theta: Floats) -> Iterator[tuple[tuple[str, .
 
     plain = Rival(False, False, direction, none, none)
     yield (), plain
+    for base in (plain, replace(plain, has_selection=True)):
+        if len(mean):
+            yield (MEAN,), replace(base, mean=mean)
+        if len(sloping) and not base.has_selection:
+            yield (SHAPE, VARIANCE), replace(plain, has_shape=True, variance=bending)
+            yield (VARIANCE,), replace(plain, variance=sloping)
+        yield (SHAPE,), replace(base, has_shape=True)
+        if len(bending):
+            yield (VARIANCE,), replace(base, variance=bending)
     for sign in (1, -1):
         yield (SHAPE,), SkewNormal(sign, x_mean, z_mean)
     if len(parts) > 1:
         for n_shifts in (1, 2):
             yield (DOMAINS,), DomainEffects(plain, x_mean, n_shifts)
-    if len(sloping):
-        yield (VARIANCE,), replace(plain, variance=sloping)
-        yield (SHAPE, VARIANCE), replace(plain, has_shape=True, variance=bending)
-    for base in (plain, replace(plain, has_selection=True)):
-        yield (SHAPE,), replace(base, has_shape=True)
-        if len(bending):
-            yield (VARIANCE,), replace(base, variance=bending)
-        if len(mean):
-            yield (MEAN,), replace(base, mean=mean)
 
 
 def _column_sums(block: Block) -> Sums:
@@ -186,7 +233,7 @@ def _new_columns(gram: Floats, old: np.ndarray, new: np.ndarray) -> Floats:
     return (axes[:, kept] / np.sqrt(variances[kept])).T @ residuals
 
 
-def _n_heaped(sample: Sample) -> int:
+def n_heaped(sample: Sample) -> int:
     """The rows at whichever end of the outcome has more, or 0 if they are few."""
     to_outcome = np.linalg.inv(sample.basis.outcome)[-1]
 

@@ -10,10 +10,12 @@ from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.likelihood import log_likelihood
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.scales import to_free
-from heckselect.estimation.truncated.check import check_specification, unselected_domains
+from heckselect.estimation.truncated.check import Verdict, check_specification, unselected_domains
 from heckselect.estimation.truncated.objective import final_climb, objective, rough_climb
 from heckselect.estimation.truncated.parts import Part, split_domains, thin
+from heckselect.estimation.truncated.screen import screen
 from heckselect.estimation.truncated.search import height, search
+from heckselect.numerics.newton import Maximum
 from heckselect.sample import Sample
 from heckselect.types import Floats
 
@@ -23,17 +25,39 @@ _FINALISTS = 3
 def truncated_estimate(sample: Sample, options: FitOptions) -> Estimate:
     """The information includes the penalty's curvature. The log-likelihood leaves it out."""
     parts = split_domains(sample)
-    share = thin(sample, parts)
-    start = _searched(parts, share) if options.start is None else to_free(sample, options.start)
-    maximum = final_climb(parts, start, options.maxiter)
-
-    verdict = check_specification(parts, share, maximum)
+    maximum, verdict = _checked_maximum(sample, parts, options)
     message = verdict.message
     if not verdict.passed and options.start is not None:
         message += " The climb from `start_params` may also have missed the highest maximum."
     if not verdict.passed and options.check:
         raise SpecificationError(f"{message} To see the fit anyway, use fit(check=False).")
+    return _reported(parts, maximum, verdict, message)
 
+
+def truncated_if_supported(sample: Sample, options: FitOptions) -> Estimate | str:
+    """The estimate if it is regular and passes its check, and otherwise the reason."""
+    parts = split_domains(sample)
+    if (objection := screen(parts)) is not None:
+        return objection
+    maximum, verdict = _checked_maximum(sample, parts, options)
+    if not verdict.passed:
+        return verdict.objection
+    if not maximum.is_regular:
+        return "it has no regular maximum"
+    return _reported(parts, maximum, verdict, verdict.message)
+
+
+def _checked_maximum(
+    sample: Sample, parts: list[Part], options: FitOptions
+) -> tuple[Maximum, Verdict]:
+    share = thin(sample, parts)
+    start = _searched(parts, share) if options.start is None else to_free(sample, options.start)
+    maximum = final_climb(parts, start, options.maxiter)
+    return maximum, check_specification(parts, share, maximum)
+
+
+def _reported(parts: Sequence[Part], maximum: Maximum, verdict: Verdict, message: str) -> Estimate:
+    sample = parts[0].whole
     warnings = [] if verdict.passed else [message]
     if verdict.passed and (unselected := unselected_domains(parts, maximum.x)):
         warnings.append(

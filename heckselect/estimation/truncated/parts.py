@@ -22,6 +22,7 @@ class Part:
     z: Floats
     y: Floats
     weights: Floats
+    count: float  # of rows, with their frequency weights
     # A row's part in the penalty, per unit of its weight. Over a domain, these add up to the
     # weight of one average row.
     penalty_rate: float
@@ -44,6 +45,12 @@ class Part:
         """Weights that add up to 1, so that `values @ shares` is a mean."""
         return self.weights / self.weights.sum()
 
+    @cached_property
+    def outcome(self) -> Floats:
+        """The outcome itself, where `y` is its residual. Both are in the same units."""
+        to_outcome = np.linalg.inv(self.whole.basis.outcome)[-1]
+        return self.y + to_outcome[:-1] @ self.x / to_outcome[-1]
+
     def projector(self, columns: Floats) -> Floats:
         """`values @ projector` are the least-squares coefficients of `values` on `columns`."""
         weighted = columns * self.shares
@@ -53,14 +60,15 @@ class Part:
 def split_domains(sample: Sample) -> list[Part]:
     """Each domain's rows, gathered from all blocks."""
     row_weight, parts = sample.weight / sample.totals.counts[0], []
-    for k, weight in enumerate(sample.totals.weights[2:]):
+    sizes = zip(sample.totals.weights[2:], sample.totals.counts[2:], strict=True)
+    for k, (weight, count) in enumerate(sizes):
 
         def gather(block: Block, k: int = k) -> tuple[list[Floats], ...]:
             weights = block.weigh(np.ones(len(block.y)))
             return tuple([v[..., block.members[k]]] for v in (block.x, block.z, block.y, weights))
 
         x, z, y, weights = (np.concatenate(v, axis=-1) for v in sample.blocks.total(gather))
-        parts.append(Part(sample, x, z, y, weights, row_weight / weight))
+        parts.append(Part(sample, x, z, y, weights, count, row_weight / weight))
     return parts
 
 
@@ -73,17 +81,17 @@ def thin(sample: Sample, parts: list[Part]) -> list[Part]:
     size = max(_SHARE_ROWS, _SHARE_ROWS_PER_COLUMN * (len(parts[0].x) + len(parts[0].z)))
     if sample.totals.counts[2:].max() <= size:
         return parts
-    return [
-        _thinned(part, size, count) if count > size else part
-        for part, count in zip(parts, sample.totals.counts[2:], strict=True)
-    ]
+    return [thinned(part, size) for part in parts]
 
 
-def _thinned(part: Part, size: int, count: float) -> Part:
+def thinned(part: Part, size: int) -> Part:
+    """The part itself, or `size` rows that carry its weight."""
+    if part.count <= size:
+        return part
     order = np.lexsort((part.z.sum(axis=0), part.y.round(9)))
     # An irrational offset keeps the steps off the boundaries between rows.
     steps = (np.arange(size) + 0.5**0.5) / size
     rows = order[part.shares[order].cumsum().searchsorted(steps)]
     weights = np.full(size, part.weights.sum() / size)
-    rate = part.penalty_rate * count / size
-    return Part(part.whole, part.x[:, rows], part.z[:, rows], part.y[rows], weights, rate)
+    rate = part.penalty_rate * part.count / size
+    return Part(part.whole, part.x[:, rows], part.z[:, rows], part.y[rows], weights, size, rate)

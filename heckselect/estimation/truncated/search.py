@@ -56,9 +56,21 @@ def search(parts: Sequence[Part]) -> list[Maximum]:
     return _distinct(parts[0], found)
 
 
+def quick_search(parts: Sequence[Part]) -> Maximum:
+    """The best maximum from one start of each sign, and one seed, for each domain."""
+    seeds = [_shared(part, _alone(part, 1)[0].x) for part in parts]
+    return max((_from_seed(parts, seed) for seed in seeds), key=height)
+
+
+def grid_gain(part: Part) -> float:
+    """How much the best start, without a climb, adds to a domain's own regression."""
+    return max(max(map(height, free_starts(part, 1))) - _least_squares(part), 0.0)
+
+
 def _alone(part: Part, per_sign: int) -> list[Maximum]:
     function = partial(domain_objective, part)
-    return _distinct(part, (rough_climb(function, x, [part]) for x in free_starts(part, per_sign)))
+    starts = free_starts(part, per_sign)
+    return _distinct(part, (rough_climb(function, start.theta, [part]) for start in starts))
 
 
 def _least_squares(part: Part) -> float:
@@ -68,7 +80,12 @@ def _least_squares(part: Part) -> float:
 
 
 def _from_seed(parts: Sequence[Part], seed: Floats, known: Floats | None = None) -> Maximum:
-    """The maximum that a seed leads to. A `known` θ gives each domain one more start."""
+    """The maximum that a seed leads to."""
+    return rough_climb(partial(objective, parts), given_seed(parts, seed, known), parts)
+
+
+def given_seed(parts: Sequence[Part], seed: Floats, known: Floats | None = None) -> Floats:
+    """The best θ that has this β and log σ. A `known` θ gives each domain one more start."""
     layout = parts[0].whole.layout
     theta = np.zeros(layout.size)
     theta[layout.beta], theta[layout.shared] = seed[:-1], seed[-1]
@@ -77,7 +94,7 @@ def _from_seed(parts: Sequence[Part], seed: Floats, known: Floats | None = None)
         starts = seeded_starts(part, seed[:-1], seed[-1]) + ([] if known is None else [known[own]])
         function = partial(_given_shared, part, theta[positions])
         theta[own] = max((rough_climb(function, x, [part]) for x in starts), key=height).x
-    return rough_climb(partial(objective, parts), theta, parts)
+    return theta
 
 
 def _given_shared(part: Part, theta: Floats, free: Floats) -> Point:

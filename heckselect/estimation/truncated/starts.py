@@ -1,5 +1,7 @@
 """Where to start one domain's climb: a grid of selection rules, ranked by the objective."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from heckselect.estimation.truncated.objective import correlation_penalty, index_penalty
@@ -17,7 +19,12 @@ _FREE_RHO = (0.75, -0.75)
 _SEEDED_RHO = (0.8, -0.8, 0.45, -0.45)
 
 
-def free_starts(part: Part, per_sign: int) -> list[Floats]:
+class Start(NamedTuple):
+    theta: Floats
+    value: float
+
+
+def free_starts(part: Part, per_sign: int) -> list[Start]:
     """Starts for all of a domain's parameters, with β and σ matched to each selection rule.
 
     Members have mean f + ρσλ and variance σ²(1 − ρ²λ(λ + g)), with λ = φ(g)/Φ(g).
@@ -36,7 +43,8 @@ def free_starts(part: Part, per_sign: int) -> list[Floats]:
         beta, s = least_squares - rho * sigma * absorbed, np.log(sigma)
         values = _values(part, beta @ part.x, g, log_cdf, s, rho)
         for i in _best_by_direction(values)[:per_sign]:
-            starts.append(np.r_[beta[i], gamma[i], s[i], np.arctanh(rho)])
+            theta = np.r_[beta[i], gamma[i], s[i], np.arctanh(rho)]
+            starts.append(Start(theta, float(values[i])))
     return starts
 
 

@@ -1,0 +1,101 @@
+"""Warnings that a maximum-likelihood fit rests on a normality that the data contradict."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.covariance import Clusters
+from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.hausman import disagreement
+from heckselect.estimation.normality import normality_test
+from heckselect.estimation.probit import ROUGH
+from heckselect.estimation.report import Report
+from heckselect.estimation.scales import to_reported
+from heckselect.layout import Layout
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+_NORMALITY_LEVEL = 0.05
+_HELD_RHOS = (0.4, 0.8)
+_MOST_SHOWN = 6
+
+
+def twostep_doubt(
+    sample: Sample, found: Estimate, report: Report, clusters: Clusters | None
+) -> Iterator[str]:
+    """Both estimates, if the likelihood's and the two-step's differ by more than chance."""
+    layout, errors = sample.layout, np.sqrt(report.covariance.diagonal())
+    if (found_gap := disagreement(sample, found, errors[layout.size :], clusters)) is None:
+        return
+    gaps = np.abs(report.values - found_gap.twostep) / errors
+    shown = [*_largest(gaps, layout.beta), *_largest(gaps, layout.rho)]
+    both = "; ".join(
+        f"`{_short_name(layout, i)}` {report.values[i]:.4g} against {found_gap.twostep[i]:.4g}"
+        for i in shown
+    )
+    yield (
+        "Maximum likelihood and the two-step disagree (Hausman test: "
+        f"{found_gap.test.describe()}): {both}. The likelihood mistakes a "
+        "skewed error, or a variance that moves, for selection, and its intervals are then "
+        'wrong. With a variable excluded from the outcome equation, prefer fit("twostep").'
+    )
+
+
+def normality_doubt(
+    sample: Sample, found: Estimate, report: Report, clusters: Clusters | None
+) -> Iterator[str]:
+    """How far the coefficients move with ρ, if normality alone identifies it and is rejected."""
+    test = normality_test(sample, found, clusters)
+    if not test.pvalue < _NORMALITY_LEVEL:
+        return
+    layout = sample.layout
+    fits = np.array([report.values, *_with_rho_held(sample, found)])
+    least, most = fits.min(axis=0), fits.max(axis=0)
+    moves = (most - least) / np.sqrt(report.covariance.diagonal())
+    ranges = "; ".join(
+        f"`{_short_name(layout, i)}` from {least[i]:.4g} to {most[i]:.4g}"
+        for i in _largest(moves, layout.beta)
+    )
+    yield (
+        "No variable is excluded from the outcome equation, so only normality identifies rho, "
+        f"and the normality test rejects it ({test.describe()}). The "
+        f"estimates and intervals below cannot be trusted. Between this fit and those with rho "
+        f"held from {-_HELD_RHOS[-1]} to {_HELD_RHOS[-1]}, the coefficients move: {ranges}. Report "
+        "such a range, or find a variable that affects selection only."
+    )
+
+
+def _with_rho_held(sample: Sample, found: Estimate) -> Iterator[Floats]:
+    """The reported values with every domain's ρ held at one value after another.
+
+    A multinomial outcome's correlations are held at that strength, in their estimated direction.
+    """
+    layout, outcome = sample.layout, sample.outcome
+    directions = np.ones((len(layout.domains), 1))
+    if layout.n_indices > 1:
+        rhos = [outcome.natural_correlations(free)[0] for free in layout.split(found.theta)[3]]
+        directions = np.array([rho / outcome.strength(rho) for rho in rhos])
+    held = partial(climb, restriction=Restriction.none(layout).fixing(layout.rho))
+    for sign in (-1, 1):
+        theta = found.theta.copy()
+        for rho in _HELD_RHOS:
+            free = [outcome.free_correlations(sign * rho * own) for own in directions]
+            theta[layout.rho] = np.ravel(free)
+            if sample.pilot is not None:
+                theta = held(sample.pilot, theta, tolerance=ROUGH).x
+            maximum = held(sample, theta, tolerance=0.1 * ROUGH)
+            if maximum.converged:
+                yield to_reported(sample, maximum.x, found.ancillary)[0]
+                theta = maximum.x.copy()
+
+
+def _largest(sizes: Floats, among: slice) -> list[int]:
+    """The positions of the few largest, in their own order."""
+    ranked = np.argsort(-np.nan_to_num(sizes[among]), kind="stable")
+    return sorted(among.start + ranked[:_MOST_SHOWN])
+
+
+def _short_name(layout: Layout, position: int) -> str:
+    return layout.names[position].removeprefix("outcome.")

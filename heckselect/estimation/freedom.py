@@ -1,0 +1,96 @@
+"""Allow for the degrees of freedom that a continuous outcome's regressors use up.
+
+With p regressors and n rows, the residuals keep only 1 − p/n of the variance that selection does
+not explain. That is σ² − λ²δ, with δ = m(m + g) and m the Mills ratio. So with c = n/(n − p),
+
+    corrected σ² = c (σ² − λ²δ) + λ²δ,   corrected ρ = λ / corrected σ,
+
+and the variance of every estimate outside the selection equations grows by c.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from heckselect.blocks import Block, Sums, columns_of
+from heckselect.estimation.estimate import Ancillary, bounded_ancillary
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+
+@dataclass(frozen=True)
+class LostFreedom:
+    inflation: float  # c
+    deltas: Floats  # each domain's Σδ, over the weight of all memberships
+    lambda_inflation: float = 1.0
+
+    def corrected(
+        self, variance: float, lambdas: Floats, jacobian: Floats
+    ) -> tuple[float, Floats, Floats]:
+        """σ², each λ, and their Jacobian in the tail of θ, from the plain ones."""
+        excess = self.inflation - 1
+        by_plain = np.diag(np.r_[self.inflation, np.full(len(lambdas), self.lambda_inflation)])
+        by_plain[0, 1:] = -2 * excess * lambdas * self.deltas
+        variance = self.inflation * variance - excess * lambdas**2 @ self.deltas
+        return variance, self.lambda_inflation * lambdas, by_plain @ jacobian
+
+    def of_likelihood(self, plain: Ancillary) -> Ancillary:
+        """The same from a likelihood's σ, ρ and λ. A ρ that ran to its bound stays flagged."""
+        sigma, lambdas = plain.values[0], slice(-len(self.deltas), None)
+        jacobian = np.vstack((2 * sigma * plain.jacobian[0], plain.jacobian[lambdas]))
+        found = bounded_ancillary(*self.corrected(sigma**2, plain.values[lambdas], jacobian))
+        on_boundary = sorted({*plain.on_boundary, *found.on_boundary})
+        return Ancillary(found.values, found.jacobian, on_boundary)
+
+
+def has_many_regressors(sample: Sample) -> bool:
+    """Whether the plain σ is too small by more than about a third of its standard error."""
+    n_regressors = len(sample.layout.outcome_columns)
+    return sample.outcome.is_linear and 2 * n_regressors > np.sqrt(sample.totals.counts[1])
+
+
+def lost_in_selected_rows(sample: Sample, gamma: Floats) -> LostFreedom:
+    """For the estimators that fit each membership, with a correction for selection."""
+    (deltas,) = sample.blocks.total(partial(_delta_sums, gamma))
+    weight = sample.totals.weights[2:].sum()
+    return LostFreedom(1 / (1 - _lost_share(sample, weight, per_membership=True)), deltas / weight)
+
+
+def lost_in_pool(sample: Sample) -> LostFreedom:
+    """For the pooled estimator, whose ρ is the residual's correlation with the selection error.
+
+    The regressors that the selection equation lacks shrink that correlation too.
+    """
+    layout, share = sample.layout, _lost_share(sample, sample.weight, per_membership=False)
+    unshared = np.mean([name not in layout.selection_columns for name in layout.outcome_columns])
+    inflation, of_rho = 1 / (1 - share), 1 / (1 - share * unshared)
+    return LostFreedom(inflation, np.zeros(len(layout.domains)), np.sqrt(inflation * of_rho))
+
+
+def _lost_share(sample: Sample, weight: float, *, per_membership: bool) -> float:
+    """p/n. Where a row enters with weight v, it is tr((X'VX)⁻¹ X'V²X) / Σv."""
+    if not sample.is_composite:
+        return len(sample.layout.outcome_columns) / weight
+    by_weight, by_square = sample.blocks.total(partial(_weighted_grams, per_membership))
+    return float(np.linalg.lstsq(by_weight, by_square)[0].trace() / weight)
+
+
+def _weighted_grams(per_membership: bool, block: Block) -> Sums:
+    selected = slice(0, len(block.y))
+    entries = np.zeros(len(block.y))
+    for rows in block.members if per_membership else (selected,):
+        entries[rows] += 1
+    entries = block.weigh(entries, selected)
+    counts = 1 if block.counts is None else np.maximum(block.counts[selected], 1)
+    return (block.x * entries) @ block.x.T, (block.x * (entries**2 / counts)) @ block.x.T
+
+
+def _delta_sums(gamma: Floats, block: Block) -> Sums:
+    sums = np.empty(len(gamma))
+    for k, rows in enumerate(block.members):
+        g = gamma[k] @ columns_of(block.z, rows)
+        mills = log_cdf_and_mills(g)[1]
+        sums[k] = block.weigh(mills * (mills + g), rows).sum()
+    return (sums,)

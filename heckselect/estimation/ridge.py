@@ -1,0 +1,184 @@
+"""The profile likelihood of every parameter, from walks along the correlations.
+
+With a correlation held, the likelihood is all but quadratic in the other parameters. So a walk
+along ρ that records the deviance D(ρ), and each parameter's estimate b(ρ) and variance v(ρ)
+given ρ, yields that parameter's own profile deviance:
+
+    D(t) = min over ρ of D(ρ) + (t − b(ρ))² / v(ρ).
+
+Each correlation has its own walk, with the others free, and the least D(t) of any walk counts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from heckselect.estimation.climb import Restriction, ancillary_at, climb
+from heckselect.estimation.covariance import inverse_along, unflat_directions
+from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.freedom import LostFreedom
+from heckselect.estimation.scales import to_reported, to_working
+from heckselect.numerics.newton import Maximum
+from heckselect.sample import Sample
+from heckselect.types import Floats
+
+# A walk costs about thirty passes over the rows, and a pass grows with the domains too.
+MOST_CORRELATIONS = 8
+# A walk ends where the signed root of the deviance passes this. Beyond it, p is below 1e-8.
+REACH = 6.0
+_LONGEST_STEP = 0.25  # in atanh ρ, up to 1, and in proportion beyond
+_ERRORS_PER_STEP = 1.5
+_TOLERANCE = 1e-3  # the last Newton step squares it
+_POINTS_PER_STEP = 24
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """One walk. Parameters are on their working scale: log σ, atanh ρ, and the rest as they are."""
+
+    held: Floats  # (steps,), ascending
+    roots: Floats  # (steps,): √D, negative before the estimate
+    centres: Floats  # (steps, parameters): b
+    errors: Floats  # (steps, parameters): √v
+
+    @cached_property
+    def _fine(self) -> tuple[Floats, Floats, Floats]:
+        """D as a column, b and √v, between the steps too."""
+        from scipy.interpolate import PchipInterpolator  # slow to import
+
+        steps = np.arange(len(self.held))
+        places = np.linspace(0, steps[-1], _POINTS_PER_STEP * steps[-1] + 1)
+        held = np.interp(places, steps, self.held)
+        roots, centres, errors = (
+            PchipInterpolator(self.held, values)(held)
+            for values in (self.roots, self.centres, self.errors)
+        )
+        return roots[:, None] ** 2, centres, errors
+
+    def bounds(self, cutoffs: Floats) -> tuple[Floats, Floats]:
+        """For each parameter, the least and the greatest t with D(t) within its cutoff."""
+        deviance, centres, errors = self._fine
+        slack = cutoffs - deviance
+        margins = errors * np.sqrt(slack)  # NaN outside
+        edges = _at_sign_changes(slack, centres)
+        lower = np.fmin.reduce(np.vstack((centres - margins, edges)))
+        return lower, np.fmax.reduce(np.vstack((centres + margins, edges)))
+
+    def deviances(self, values: Floats) -> Floats:
+        """Each parameter's D(t), at its own value of t."""
+        deviance, centres, errors = self._fine
+        gaps = values - centres
+        beside, on = deviance + (gaps / errors) ** 2, _at_sign_changes(gaps, deviance)
+        return np.fmin.reduce(np.vstack((beside, on)))
+
+
+@dataclass(frozen=True)
+class ProfileLikelihood:
+    """All the walks of a fit.
+
+    `scales` has each parameter's variance over that of the inverse information. Dividing its
+    deviance by that keeps it χ² under weights, clusters and several domains.
+    """
+
+    ridges: tuple[Ridge, ...]
+    scales: Floats
+
+    @np.errstate(all="ignore")
+    def intervals(self, critical: float) -> Floats:
+        """(lower, upper) by parameter, on the working scale."""
+        lower, upper = zip(*(r.bounds(critical**2 * self.scales) for r in self.ridges), strict=True)
+        return np.column_stack((np.fmin.reduce(lower), np.fmax.reduce(upper)))
+
+    @np.errstate(all="ignore")
+    def statistics(self, values: Floats, wald: Floats) -> Floats:
+        """The size of the signed root at each value. Past the walks' reach it is Wald's."""
+        deviances = np.fmin.reduce([ridge.deviances(values) for ridge in self.ridges])
+        roots = np.sqrt(deviances / self.scales)
+        return np.where(roots < REACH, roots, np.fmax(REACH, np.abs(wald)))
+
+
+def profile_likelihood(
+    sample: Sample, found: Estimate, variances: Floats
+) -> ProfileLikelihood | None:
+    """`variances` are the fit's, as reported. None if a walk cannot leave the estimate."""
+    information = found.moments(False)[0]
+    plain = inverse_along(unflat_directions(None, found.undetermined), information)
+    jacobian = to_reported(sample, found.theta, found.ancillary)[1]
+    scales = variances / np.vecdot(jacobian @ plain, jacobian)
+    scales[~(scales > 0)] = np.nanmedian(scales)  # a ρ on the boundary has no variance
+    assert found.value is not None
+    peak = Maximum(found.theta, found.value, -information, 0, True, found.undetermined)
+    rho = sample.layout.rho
+    walks = [
+        _Walk(sample, peak, i, scales.max(), found.freedom) for i in range(rho.start, rho.stop)
+    ]
+    ridges = tuple(walk.ridge() for walk in walks)
+    is_usable = all(len(ridge.held) > 1 for ridge in ridges)
+    return ProfileLikelihood(ridges, scales) if is_usable else None
+
+
+@dataclass(frozen=True)
+class _Walk:
+    sample: Sample
+    peak: Maximum
+    position: int  # of the held correlation in θ
+    largest_scale: float
+    freedom: LostFreedom | None
+
+    @cached_property
+    def _restriction(self) -> Restriction:
+        return Restriction.none(self.sample.layout).fixing(np.array([self.position]))
+
+    def ridge(self) -> Ridge:
+        steps = [*reversed(list(self._towards(-1))), self.peak, *self._towards(1)]
+        held = np.array([step.x[self.position] for step in steps])
+        # A higher maximum counts as level with the estimate, so that intervals hold both.
+        deviances = np.maximum([2 * (self.peak.value - step.value) for step in steps], 0)
+        centres, errors = map(np.array, zip(*map(self._given_rho, steps), strict=True))
+        roots = np.copysign(np.sqrt(deviances), held - self.peak.x[self.position])
+        return Ridge(held, roots, np.nan_to_num(centres), np.nan_to_num(errors))
+
+    def _towards(self, sign: int) -> Iterator[Maximum]:
+        limit, last = self.sample.outcome.correlation_limit, self.peak
+        farthest = REACH**2 * self.largest_scale
+        while (
+            sign * last.x[self.position] < limit and 2 * (self.peak.value - last.value) < farthest
+        ):
+            here, coupling = last.x[self.position], last.hessian[self.position]
+            tangent = self._covariance(last) @ coupling
+            tangent[self.position] = 1
+            curvature = max(-coupling @ tangent, 1e-12)
+            error = np.sqrt(self.largest_scale / curvature)
+            length = min(_LONGEST_STEP * max(1, abs(here)), _ERRORS_PER_STEP * error)
+            there = np.clip(here + sign * length, -limit, limit)
+            move = (there - here) * tangent
+            # The tangent is no guide where the ridge bends sharply.
+            start = last.x + move if np.abs(move).max() < 1 else last.x.copy()
+            start[self.position] = there
+            last = climb(self.sample, start, self._restriction, tolerance=_TOLERANCE)
+            if not last.converged:
+                return
+            yield last
+
+    def _covariance(self, step: Maximum) -> Floats:
+        directions = unflat_directions(self._restriction.columns(), step.undetermined)
+        return inverse_along(directions, -step.hessian)
+
+    def _given_rho(self, step: Maximum) -> tuple[Floats, Floats]:
+        layout = self.sample.layout
+        ancillary = ancillary_at(layout, step.x)
+        if self.freedom is not None:
+            ancillary = self.freedom.of_likelihood(ancillary)
+        values, jacobian = to_reported(self.sample, step.x, ancillary)
+        centres, slopes = to_working(layout, values)
+        return centres, slopes * np.sqrt(np.vecdot(jacobian @ self._covariance(step), jacobian))
+
+
+def _at_sign_changes(signed: Floats, values: Floats) -> Floats:
+    """`values` where `signed` passes through zero between two rows, and NaN elsewhere."""
+    share = signed[:-1] / (signed[:-1] - signed[1:])
+    return np.where(
+        (share >= 0) & (share <= 1), values[:-1] + share * np.diff(values, axis=0), np.nan
+    )

@@ -1,0 +1,82 @@
+"""A quick look at whether the truncated likelihood could pass its check.
+
+The full search and check cost many times what a pooled fit does, and real data seldom pass. So
+the default fit first tries a few rows of the two domains that show most sign of selection. The
+screen can only refuse: a sample that gets past it still takes the whole check.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtri
+
+from heckselect.blocks import Block, LocalBlocks
+from heckselect.estimation.truncated.check import HEAPED, Comparison, comparisons, n_heaped
+from heckselect.estimation.truncated.objective import objective, rough_climb
+from heckselect.estimation.truncated.parts import Part, split_domains, thinned
+from heckselect.estimation.truncated.search import given_seed, grid_gain, quick_search
+
+_N_LEADERS = 2
+_FEW_ROWS, _MORE_ROWS = 1000, 10_000  # of a domain
+_ROWS_PER_COLUMN = 20
+_LEVEL = 0.001
+# A row in both domains counts twice here, so a rival with selection must win by this much.
+_SLACK = 10.0
+
+
+def screen(parts: Sequence[Part]) -> str | None:
+    """Why the truncated likelihood is not worth fitting, or None if it is."""
+    if n_heaped(parts[0].whole):
+        return HEAPED
+    p, q = len(parts[0].x), len(parts[0].z)
+    size = max(_FEW_ROWS, _ROWS_PER_COLUMN * (p + q))
+    few = [_counted(part, size) for part in parts]
+    gains = np.array([grid_gain(part) for part in few])
+    counts = np.array([part.count for part in parts])
+    on_all_rows = gains * counts / [part.count for part in few]
+    # The grid falls short of the maximum, so half of BIC's price is enough.
+    if 2 * on_all_rows.sum() < 0.5 * len(parts) * (q + 1) * np.log(counts.sum()):
+        return "the domains show too little sign of selection"
+
+    leaders = np.argsort(-gains, kind="stable")[:_N_LEADERS]
+    small = _together([few[k] for k in leaders])
+    fit = quick_search(small)
+    if (rival := _first_winner(comparisons(small, small, fit))) is not None:
+        return rival.objection
+    as_pool = objective(small, given_seed(small, np.zeros(p + 1))).value
+    if 2 * (fit.value - as_pool) < chdtri(p + 1, _LEVEL):
+        return "it shows no difference between the population and the pool"
+
+    if counts[leaders].max() > size:
+        # A slightly wrong shape, which the whole sample would expose, needs more rows to show.
+        larger = _together([_counted(parts[k], max(_MORE_ROWS, size)) for k in leaders])
+        fit = rough_climb(partial(objective, larger), fit.x, larger)
+        rival = _first_winner(comparisons(larger, larger, fit, with_selection_only=True))
+    return None if rival is None else rival.objection
+
+
+def _first_winner(found: Iterable[Comparison]) -> Comparison | None:
+    winners = (rival for rival in found if rival.lead <= (-_SLACK if rival.has_selection else 0))
+    return next(winners, None)
+
+
+def _counted(part: Part, size: int) -> Part:
+    """At most `size` rows, with weights that add up to their number."""
+    part = thinned(part, size)
+    return replace(part, weights=part.shares * part.count, penalty_rate=1 / part.count)
+
+
+def _together(parts: Sequence[Part]) -> list[Part]:
+    """The same rows as a sample of their own."""
+    x, z, y, weights = (
+        np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name in ("x", "z", "y", "weights")
+    )
+    rows = np.arange(len(y))
+    members = np.split(rows, np.cumsum([len(part.y) for part in parts[:-1]]))
+    block = Block(z, x, y, tuple(members), weights, weights, rows)
+    whole = parts[0].whole
+    layout = replace(whole.layout, domains=whole.layout.domains[: len(parts)])
+    return split_domains(replace(whole, layout=layout).with_blocks(LocalBlocks([block])))

@@ -1,0 +1,105 @@
+"""Real outcomes with planted selection, and the truncated check on plain random samples of them.
+
+A data set's complete rows are the population, and its least-squares fit is the truth. Errors are
+those of the intercept, which is the population's mean, in residual standard deviations.
+"""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from real_data import FURTHER_REGRESSIONS, REGRESSIONS, standardised, terms
+from scipy.special import ndtri
+from study import parser, recorded_fit, run_trials, save_table
+
+import heckselect as hs
+
+ROWS = (1000, 4000)
+STRENGTHS = (1.0, 0.4)  # of the excluded variable
+# ρ, and what it multiplies: the residual's normal score, or the residual itself.
+DEPENDENCE = ((0.0, "score"), (0.5, "score"), (-0.5, "score"), (0.5, "residual"))
+METHODS = {"default": None, "maximum likelihood": "mle"}
+CHECKED_ROWS = (300, 500, 1000, 2000)
+WRONG = 0.5
+
+
+def planted(rng, population, n, strength, rho, through):
+    """Selected where 0.3 + a x₁ + c z + ρe + √(1 − ρ²) v > 0. a is 0.4, or 1 if c is 0."""
+    scores = ndtri((population["e"].rank() - 0.5) / len(population))
+    rows = population.assign(score=scores, residual=population["e"])
+    rows = rows.sample(n, replace=True, random_state=rng, ignore_index=True)
+    z, v = rng.standard_normal((2, n))
+    index = 0.3 + (0.4 if strength else 1) * rows["x1"] + strength * z
+    selected = index + rho * rows[through] + np.sqrt(1 - rho**2) * v > 0
+    return rows.assign(z=z, s=selected, y=rows["y"].where(selected))
+
+
+def planted_trial(rng, regression, strengths):
+    population, records = standardised(regression), []
+    x, truth = terms(population), population["y"].mean()
+    for n, strength, (rho, through) in itertools.product(ROWS, strengths, DEPENDENCE):
+        data = planted(rng, population, n, strength, rho, through)
+        model = hs.heckman(f"y ~ {x} | s ~ {x}{' + z' if strength else ''}", data)
+        fits = {name: recorded_fit(model, method=method) for name, method in METHODS.items()}
+        fits["least squares"] = recorded_fit(model, fix_rho=0)
+        for name, (result, messages) in fits.items():
+            lower, upper = result.conf_int().loc["outcome.Intercept"]
+            error = result.params["outcome.Intercept"] - truth
+            covers = lower <= truth <= upper
+            records.append(
+                {"fit": name, "error": error, "covers": covers, "warned": bool(messages)}
+            )
+    return records
+
+
+def planted_table(args, regressions, strengths):
+    records = pd.DataFrame(
+        record
+        for regression in regressions
+        for trial in run_trials(planted_trial, args, regression.name, regression, strengths)
+        for record in trial
+    )
+    records["silent miss"] = ~records["covers"] & ~records["warned"]
+    by_fit = records.groupby("fit", sort=False)
+    rmse = by_fit["error"].agg(lambda errors: np.sqrt(np.mean(errors**2)))
+    table = pd.DataFrame({"samples": by_fit.size(), "rmse": rmse})
+    return table.join(by_fit[["covers", "warned", "silent miss"]].mean())
+
+
+def check_trial(rng, regression):
+    """No row is selected on anything, so a pass can only do harm."""
+    population, records = standardised(regression), []
+    x = terms(population)
+    for n in CHECKED_ROWS:
+        rows = population.sample(n, replace=True, random_state=rng)
+        model = hs.heckman(f"y ~ {x} | ~ {x}", rows, likelihood="truncated")
+        try:
+            error = recorded_fit(model)[0].params["outcome.Intercept"] - population["y"].mean()
+        except hs.SpecificationError:
+            error = np.nan
+        records.append({"passed": not np.isnan(error), "passed and wrong": abs(error) > WRONG})
+    return records
+
+
+def check_row(args, regressions):
+    records = pd.DataFrame(
+        record
+        for regression in regressions
+        for trial in run_trials(check_trial, args, f"check {regression.name}", regression)
+        for record in trial
+    )
+    return {"samples": len(records)} | records.mean().to_dict()
+
+
+def main(argv=None):
+    args = parser(__doc__, trials=5).parse_args(argv)
+    groups = {"main": REGRESSIONS, "further": FURTHER_REGRESSIONS}
+    for name, strengths in {"planted": STRENGTHS, "no_exclusion": (0,)}.items():
+        tables = {group: planted_table(args, own, strengths) for group, own in groups.items()}
+        save_table(pd.concat(tables, names=["data"]), args, f"real_errors_{name}")
+    rows = {group: check_row(args, own) for group, own in groups.items()}
+    save_table(pd.DataFrame(rows).T.rename_axis("data"), args, "real_errors_check")
+
+
+if __name__ == "__main__":
+    main()
