@@ -1,22 +1,17 @@
 """Rows in blocks that fit the processor's cache, and sums over them."""
 
-import contextlib
 import functools
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from heckselect.numerics.threads import numerics as numerics
+from heckselect.numerics.threads import threaded_map
 from heckselect.progress import count_pass
-from heckselect.types import Floats, Integers
+from heckselect.types import Booleans, Floats, Integers
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 Sums = tuple[Any, ...]  # numbers, arrays, or anything else that adds
 
 
@@ -42,16 +37,54 @@ def columns_of(matrix: Floats, rows: slice | Integers) -> Floats:
     return matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
 
 
-def thin(stride: int, block: Block) -> Block:
-    """Every `stride`th row."""
-    y, rows = block.y[::stride].copy(), slice(None, None, stride)
+def rows_of(block: Block, kept: Booleans) -> Block:
+    """A copy of the rows of a mask."""
+    rows, new_row = kept.nonzero()[0], kept.cumsum() - 1
+    selected = rows[rows < len(block.y)]
     members = tuple(
-        slice(0, len(y)) if isinstance(own, slice) else own[own % stride == 0] // stride
+        slice(0, len(selected)) if isinstance(own, slice) else new_row[own[kept[own]]]
         for own in block.members
     )
-    weights, counts = (None if w is None else w[rows].copy() for w in (block.weights, block.counts))
-    z, x = block.z[:, rows].copy(), block.x[:, rows].copy()
+    weights, counts = (None if w is None else w[rows] for w in (block.weights, block.counts))
+    z, x, y = columns_of(block.z, rows), columns_of(block.x, selected), block.y[selected]
     return Block(z, x, y, members, weights, counts, block.positions[rows], block.number)
+
+
+def thin(stride: int, block: Block) -> Block:
+    """Every `stride`th row."""
+    return rows_of(block, np.arange(len(block.positions)) % stride == 0)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One block with the rows of several."""
+    sizes = [len(block.y) for block in blocks]
+
+    def by_row(parts: Sequence[Floats]) -> Floats:
+        selected = [part[..., :size] for part, size in zip(parts, sizes, strict=True)]
+        unselected = [part[..., size:] for part, size in zip(parts, sizes, strict=True)]
+        return np.concatenate(selected + unselected, axis=-1)
+
+    def optional(parts: Sequence[Floats | None]) -> Floats | None:
+        present = [part for part in parts if part is not None]
+        return by_row(present) if present else None
+
+    starts = np.cumsum([0, *sizes[:-1]])
+    members = tuple(
+        slice(0, sum(sizes))
+        if isinstance(own[0], slice)
+        else np.concatenate([rows + start for rows, start in zip(own, starts, strict=True)])
+        for own in zip(*(block.members for block in blocks), strict=True)
+    )
+    return Block(
+        z=by_row([block.z for block in blocks]),
+        x=np.hstack([block.x for block in blocks]),
+        y=np.concatenate([block.y for block in blocks]),
+        members=members,
+        weights=optional([block.weights for block in blocks]),
+        counts=optional([block.counts for block in blocks]),
+        positions=by_row([block.positions for block in blocks]),
+        number=blocks[0].number,
+    )
 
 
 class Blocks(Protocol):
@@ -85,71 +118,11 @@ class LocalBlocks:
     def thinned(self, stride: int) -> "LocalBlocks":
         return self.apply(functools.partial(thin, stride))
 
+    def joined(self, n_blocks: int) -> "LocalBlocks":
+        """Each run of `n_blocks` as one. A pass over many small blocks is slow."""
+        starts = range(0, len(self.blocks), n_blocks)
+        return LocalBlocks([join(self.blocks[start : start + n_blocks]) for start in starts])
+
 
 def add(left: Sums, right: Sums) -> Sums:
     return tuple(a + b for a, b in zip(left, right, strict=True))
-
-
-class _Numerics(contextlib.ContextDecorator):
-    """Inside, NumPy is silent and BLAS has one thread, while we take the threads that it had.
-
-    Whatever limits BLAS (threadpoolctl, OMP_NUM_THREADS, a joblib or Dask worker) so limits us.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._local = threading.local()
-        self._depth = 0
-        self._allowed: list[int] = []
-        # Once it has freed a large array, glibc keeps smaller ones for reuse. Until then it
-        # returns each block's temporaries to the system, which doubles the time of a pass.
-        np.empty(3_000_000)
-
-    @functools.cached_property
-    def _libraries(self) -> list[Any]:
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
-    @property
-    def n_threads(self) -> int:
-        """One, in a thread of somebody else's pool."""
-        is_main = threading.current_thread() is threading.main_thread()
-        return min(self._allowed, default=1) if is_main else 1
-
-    def __enter__(self) -> None:
-        vars(self._local).setdefault("errors", []).append(np.seterr(all="ignore"))
-        with self._lock:
-            if self._depth == 0:
-                self._allowed = [library.num_threads for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
-            self._depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        np.seterr(**self._local.errors.pop())
-        with self._lock:
-            self._depth -= 1
-            if self._depth == 0:
-                for library, allowed in zip(self._libraries, self._allowed, strict=True):
-                    library.set_num_threads(allowed)
-
-
-numerics = _Numerics()
-
-
-def threaded_map(function: Callable[[Item], T], items: Sequence[Item]) -> Iterator[T]:
-    """Results in order. Few are computed ahead, which bounds memory and the wait for Ctrl-C."""
-    n_threads = min(numerics.n_threads, len(items))
-    if n_threads <= 1:
-        yield from map(function, items)
-        return
-    pending: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(n_threads, initializer=np.seterr, initargs=("ignore",))
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,14 +1,18 @@
 """The errors and warnings that a user can cause."""
 
+import contextlib
 import importlib
 import inspect
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from numbers import Integral
 from types import ModuleType
 from typing import SupportsInt
 
 import numpy as np
+
+_is_silenced = ContextVar("is_silenced", default=False)
 
 
 class HeckselectError(ValueError):
@@ -37,10 +41,22 @@ class MissingExtraError(HeckselectError, ImportError):
 
 def warn(message: str, category: type[HeckselectWarning] = HeckselectWarning) -> None:
     """Warn at the first line outside this package, which is the caller's own."""
+    if _is_silenced.get():
+        return
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("heckselect.", "contextlib")):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this thread's calls of `warn`. A warnings filter would act on every thread."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
 
 
 def check_choice(option: str, value: object, valid: Collection[str]) -> None:
