@@ -1,8 +1,6 @@
 """How the designs move when one raw variable does, through every term that it enters."""
 
-import ast
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,29 +8,18 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column
+from heckselect.data.dataset import pieces
 from heckselect.data.membership import label_name
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, HeckselectWarning, check_choice, check_keywords
+from heckselect.errors import HeckselectError, check_choice, check_keywords, silenced
 from heckselect.formula.design import FormulaDesign
-from heckselect.formula.expression import column_of
 from heckselect.formula.factors import Factor
 from heckselect.formula.variables import Variable
 from heckselect.results.delta import Designs
+from heckselect.results.jumps import has_jumps
 from heckselect.types import Booleans, Floats, Integers
 
 _RELATIVE_STEP = 1e-5
-_ROUNDINGS = {
-    "astype",
-    "ceil",
-    "digitize",
-    "floor",
-    "isin",
-    "map",
-    "rint",
-    "round",
-    "sign",
-    "trunc",
-}
 
 
 @dataclass(frozen=True)
@@ -45,6 +32,19 @@ class Change:
     before: Designs
     after: Designs
     length: Floats | None = None  # of each row's move, for a derivative
+    movable: Booleans | None = None  # the rows that have a value to move, if some have none
+
+    def is_uniform(self, rows: Booleans) -> bool:
+        """Whether the columns move by the same amounts on all of these rows."""
+        first = None
+        for positions in pieces(rows if self.movable is None else rows & self.movable):
+            moves = np.vstack(self.after.take(positions)) - np.vstack(self.before.take(positions))
+            if self.length is not None:
+                moves /= self.length[positions]
+            first = moves[:, :1] if first is None else first
+            if not np.allclose(moves, first, rtol=1e-6, atol=0):
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ class Variables:
         columns, (levels, spread) = (parts[0][0], parts[1][0]), self.known[name]
 
         def bind(moved: Table) -> Designs:
-            with warnings.catch_warnings():  # a step past a spline's last knot is harmless
-                warnings.simplefilter("ignore", HeckselectWarning)
+            with silenced():  # a step past a spline's last knot is harmless
                 return Designs(*(part.bind(moved, strict=False) for _, part in parts))
 
         def are_valid(*ends: Designs) -> bool:
@@ -100,35 +99,39 @@ class Variables:
         if not spread:
             return []
         values = table[name].numbers("the data")
+        movable = None
+        if (is_missing := np.isnan(values))[self.rows].any():  # as under fillna
+            if is_missing[self.rows].all():
+                return []
+            movable = ~is_missing
 
-        def at(shift: Any) -> Designs:
+        def at(shift: Floats | float) -> Designs:
             return bind(table.with_column(_numbers(name, values + shift)))
 
-        factors = [
-            f for _, part in parts for f in part.factors.values() if name in f.expression.variables
-        ]
-        if not any(_has_steps(factor, name) for factor in factors):
+        if not any(has_jumps(term, name, self.table, spread) for term in self._terms(name)):
             step = _RELATIVE_STEP * np.abs(values).clip(1e-3 * spread, spread)
             before, after = at(-step), at(step)
-            is_plain = all(factor.expression.column for factor in factors)
-            if are_valid(before, after) and (
-                is_plain or _is_smooth(before, after, at(0.1 * spread), self.rows)
-            ):
-                return [
-                    Change(
-                        name,
-                        "derivative",
-                        columns,
-                        before,
-                        after,
-                        (values + step) - (values - step),
-                    )
-                ]
+            if are_valid(before, after):
+                length = np.where(is_missing, 1, (values + step) - (values - step))
+                return [Change(name, "derivative", columns, before, after, length, movable)]
         before, after = bind(table), at(1)
-        return [Change(name, "+1", columns, before, after)] if are_valid(before, after) else []
+        if not are_valid(before, after):
+            return []
+        return [Change(name, "+1", columns, before, after, movable=movable)]
+
+    def _terms(self, name: str) -> Iterator[list[Factor]]:
+        """For each term that the variable enters, the factors that read it."""
+        for design in self.designs:
+            own = {c: f for c, f in design.factors.items() if name in f.expression.variables}
+            terms = (tuple(code for code, _ in p if code in own) for p in design.products)
+            for codes in dict.fromkeys(filter(None, terms)):
+                yield [own[code] for code in codes]
 
     def _centre(self, name: str, weights: Floats, kind: str) -> float:
-        values, weights = self.table[name].numbers("the data")[self.rows], weights[self.rows]
+        values = self.table[name].numbers("the data")
+        if not (rows := self.rows & ~np.isnan(values)).any():
+            raise HeckselectError(f"`{name}` is missing on every row, so it has no {kind}.")
+        values, weights = values[rows], weights[rows]
         if kind == "mean":
             return float(np.average(values, weights=weights))
         return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
@@ -137,26 +140,3 @@ class Variables:
 def _numbers(name: str, values: Floats) -> Column:
     gaps = np.isnan(values)
     return Column(name, "float", values, gaps if gaps.any() else None)
-
-
-def _has_steps(factor: Factor, name: str) -> bool:
-    """Whether the variable enters through a comparison, a rounding, or the levels of a factor."""
-    for node in ast.walk(factor.expression.tree):
-        is_step = isinstance(node, ast.Compare) or isinstance(
-            getattr(node, "op", 0), ast.FloorDiv | ast.Mod
-        )
-        is_rounding = (
-            isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in _ROUNDINGS
-        )
-        if (is_step or is_rounding) and name in map(column_of, ast.walk(node)):
-            return True
-    return factor.levels is not None
-
-
-def _is_smooth(before: Designs, after: Designs, beyond: Designs, rows: Booleans) -> bool:
-    """False if a tiny move changes a column by a good part of what a large one does."""
-    positions = (rows & beyond.valid).nonzero()[0]
-    positions = positions[:: 1 + len(positions) // 20_000]
-    low, high, far = (np.vstack(end.take(positions)) for end in (before, after, beyond))
-    near, wide = (np.abs(end - low).max(axis=1, initial=0) for end in (high, far))
-    return bool((near <= 0.05 * wide).all())

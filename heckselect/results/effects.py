@@ -1,7 +1,7 @@
 """Average marginal effects, per raw variable, with delta-method errors."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -91,7 +91,10 @@ def marginal_effects(
     alerts: tuple[str, ...],
     strict: bool,
 ) -> MarginalEffects:
-    """Average over the rows of `table` that have a positive weight and a prediction."""
+    """Average over the rows of `table` that have a positive weight and a prediction.
+
+    `strict` means that the caller chose these rows, so that any with no prediction can be left out.
+    """
     designs = Designs.bind(target, indices, table, strict=strict)
     rows: Booleans = designs.valid & (weights > 0)
     if not rows.any():
@@ -120,24 +123,42 @@ def marginal_effects(
             raise HeckselectError(
                 f"The model has no prediction at {at!r}: check levels and ranges."
             )
+        if isinstance(at, Mapping):  # a variable that is held cannot be missing
+            rows = designs.valid & (weights > 0)
+            variables = replace(variables, rows=rows)
     by_name = {name: variables.changes(name, held) for name in names}
     changes, notes = [change for own in by_name.values() for change in own], []
+    if (left_out := (weights > 0) & ~rows).any():
+        if strict:
+            notes.append(f"Left out for a missing value: {count(left_out.sum())} of `data`.")
+        else:
+            # A mean or a median depends on the rows too, so it cannot make an effect uniform.
+            _refuse_partial_average(
+                target, variables, names, held if isinstance(at, Mapping) else table, left_out
+            )
+    notes += [
+        f"The effect of `{change.label}` is averaged over the "
+        f"{count((rows & change.movable).sum())} on which it has a value."
+        for change in changes
+        if change.movable is not None
+    ]
     if skipped := [name for name, own in by_name.items() if not own]:
         notes.append(
-            f"No effect is given for {listing(skipped)}: it is a date, or a term is "
-            "undefined when it moves. Holding it at a value with `at` may help."
+            f"No effect is given for {listing(skipped)}: it is a date or has no value, or a term "
+            "is undefined when it moves. Holding it at a value with `at` may help."
         )
         if wanted is not None or not changes:
-            raise HeckselectError(notes[0])
+            raise HeckselectError(notes[-1])
     shares = weights / weights[rows].sum()
+    coverages = [1.0 if c.movable is None else shares[rows & c.movable].sum() for c in changes]
 
     effects, errors = [], []
     for domain in target.domains:
         local = Local(target, parameters, domain)
         sums = functools.partial(_piece_sums, local, designs, changes, shares)
         values, gradients = functools.reduce(add, threaded_map(sums, pieces(rows)))
-        effects.append(values.T)
-        errors.append(local.errors(gradients).T)
+        effects.append(values.T / coverages)
+        errors.append(local.errors(gradients).T / coverages)
     if np.isnan(errors).any():
         notes.append("An effect has no standard error if it depends on a parameter that has none.")
     index = _index(target, [change.label for change in changes])
@@ -155,6 +176,34 @@ def marginal_effects(
         pd.Series(np.ravel(errors), index, name="std_err"),
         {change.label: change.kind for change in changes},
         Summary("Marginal effects", alerts, header, (), (), (), (), tuple(notes)),
+    )
+
+
+def _refuse_partial_average(
+    target: Target, variables: Variables, names: Sequence[str], table: Table, left_out: Booleans
+) -> None:
+    """The rows left out are unselected, so the rest do not stand for the population.
+
+    That cannot matter to an effect that is the same on every row, such as a plain slope.
+    """
+    is_plain_mean = target.layout.outcome.is_linear and not target.exponentiate
+    if target.which == "linear" or (target.which == "population" and is_plain_mean):
+        names = [
+            name
+            for name in names
+            if not all(c.is_uniform(variables.rows) for c in variables.changes(name, table))
+        ]
+    if not names:
+        return
+    gaps = {name: table[name].missing for name in variables.designs[0].variables}
+    missing = [name for name, rows in gaps.items() if rows is not None and rows[left_out].any()]
+    cause = (
+        f"{listing(missing)} is missing" if missing else "a term has an unseen level or no value"
+    )
+    raise HeckselectError(
+        f"In the outcome equation, {cause} on {count(left_out.sum(), 'unselected row')}, so the "
+        f"effect of {listing(names)} cannot be averaged over the population. Say which rows are "
+        "meant with `data=`, such as the selected ones, or hold that variable at a value with `at`."
     )
 
 
