@@ -19,7 +19,7 @@ def drawn():
 
 @pytest.fixture(scope="module")
 def res(drawn):
-    return hs.heckman(drawn.formula, drawn.data).fit()
+    return hs.heckman(drawn.formula, drawn.data).fit("mle")
 
 
 def test_tests_of_rho_are_made_on_atanh(res):
@@ -50,6 +50,38 @@ def test_joint_tests(res):
     for bad in ("x1 = 0", "rho[s1] = 1", np.ones(3)):
         with pytest.raises(hs.HeckselectError):
             res.t_test(bad)
+
+
+@pytest.mark.parametrize(
+    ("term", "typed"),
+    [
+        ("I(x1**2)", ["I(x1**2)", "I(x1^2)", "I( x1 ^ 2 )", "I (x1 ** 2)"]),
+        ("I(x1^2):np.exp(x2/2)", ["I(x1^2):np.exp(x2/2)", "I(x1**2) : np.exp(x2 / 2)"]),
+        ("I(x1>=.5)", ["I(x1>=.5)[T.True]"]),
+        ("`a b`", ["`a b`", 'Q("a b")', "Q( 'a b' )"]),
+        ("I(Q('a b')*2)", ["I(`a b`*2)", 'I(Q("a b")*2)']),
+        ("C(g,Treatment('a-b'))", ['C(g,Treatment("a-b"))[T.a - b]']),
+    ],
+)
+def test_hypotheses_name_terms_as_they_are_typed(drawn, term, typed):
+    data = drawn.data.head(2000).assign(g=lambda d: np.where(d["x2"] > 0, "a-b", "a - b"))
+    data["a b"] = data["x2"]
+    res = hs.heckman(f"y ~ x1 + {term} | s1 + s2 ~ x1 + z1", data).fit("mle")
+    (stored,) = set(res.params.filter(like="outcome.").index) - {"outcome.Intercept", "outcome.x1"}
+    slope, own = res.params[["outcome.x1", stored]]
+    for name in (f"outcome.{text}" for text in typed):
+        for given in (f"{name} = 0", [f"{name}=0"], {name: 0}):
+            assert res.wald_test(given).statistic == pytest.approx(res.tvalues[stored] ** 2)
+        assert res.t_test(f"2*({name} - outcome.x1)").effect == pytest.approx(2 * (own - slope))
+
+
+def test_spacing_still_tells_labels_apart(drawn):
+    data = drawn.data.head(2000).assign(g=np.resize(["a", "b-c", "b - c", "O'Neil (x^2)"], 2000))
+    res = hs.heckman("y ~ x1 + C(g) | s1 + s2 ~ x1 + z1", data).fit("mle")
+    for name, value in res.params.items():
+        assert res.t_test(f"{name} = 0").effect == pytest.approx(value)
+    with pytest.raises(hs.HeckselectError, match="cannot be read"):
+        res.t_test("outcome.C(g)[T.b -c] = 0")
 
 
 def test_joint_tests_allow_for_mirror_image_probits(drawn):
@@ -100,17 +132,17 @@ def test_predictions_keep_the_index_and_refuse_bad_options(res):
 
 
 def test_criteria_count_effective_parameters(mroz):
-    plain = hs.heckman(MROZ_FORMULA, mroz).fit()
+    plain = hs.heckman(MROZ_FORMULA, mroz).fit("mle")
     assert plain.aic == pytest.approx(-2 * plain.llf + 28)
-    robust = plain.model.fit(cov_type="HC0")
+    robust = plain.model.fit("mle", cov_type="HC0")
     size = np.trace(np.linalg.solve(plain.cov_params(), robust.cov_params()))
-    weighted = hs.heckman(MROZ_FORMULA, mroz, weights=np.full(753, 1000)).fit()
+    weighted = hs.heckman(MROZ_FORMULA, mroz, weights=np.full(753, 1000)).fit("mle")
     assert weighted.bic == pytest.approx(-2 * plain.llf + np.log(753) * size)
     assert "Likelihood-ratio" not in weighted.summary().as_text()
 
 
 def test_results_are_not_changed_through_their_attributes(mroz):
-    res = hs.heckman(MROZ_FORMULA, mroz).fit()
+    res = hs.heckman(MROZ_FORMULA, mroz).fit("mle")
     params = res.params
     params.iloc[0], params.index.name = 99, "term"
     assert res.params.iloc[0] < 0 and res.params.index.name is None
@@ -121,7 +153,7 @@ def test_summary_with_many_domains_long_names_and_tiny_coefficients():
     name = "household_income_before_taxes_and_transfers_in_cents"
     data = drawn.data.rename(columns={"x1": name})
     data[name] *= 1e6
-    res = hs.heckman(drawn.formula.replace("x1", name), data).fit()
+    res = hs.heckman(drawn.formula.replace("x1", name), data).fit("mle")
     text = res.summary().as_text()
     assert text.isascii() and max(map(len, text.splitlines())) <= 84
     assert text.count("Selection equation") == 30 and "lambda[s30]" in text
@@ -135,7 +167,7 @@ def test_summary_with_many_domains_long_names_and_tiny_coefficients():
 def test_labels_stay_text(drawn):
     label = r"<script>$x_1$ & \input{a} 5%"
     data = drawn.data.head(3000).assign(site=lambda d: np.where(d["s1"], label, "b"))
-    summary = hs.heckman("y ~ x1 | site ~ x1 + z1", data).fit().summary()
+    summary = hs.heckman("y ~ x1 | site ~ x1 + z1", data).fit("mle").summary()
     seen = []
     parser = html.parser.HTMLParser()
     parser.handle_data = seen.append
