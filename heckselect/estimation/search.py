@@ -1,12 +1,14 @@
 """Look for other maxima of the likelihood than the one that a climb reached."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from heckselect.blocks import Block, LocalBlocks, rows_of
 from heckselect.estimation.climb import Restriction, ancillary_at, climb
-from heckselect.estimation.likelihood import derivatives
+from heckselect.estimation.likelihood import derivatives, row_scores
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.probit import ROUGH
 from heckselect.layout import Layout
@@ -33,7 +35,7 @@ def higher_maximum(
     On a large sample a share of the rows scouts, and the whole sample checks what it finds.
     """
     layout, restriction = sample.layout, options.restriction(sample.layout)
-    scout, frozen = _scout(sample), Restriction.none(layout).fixing(layout.rho)
+    scout, frozen = _scout(sample, theta), Restriction.none(layout).fixing(layout.rho)
     rough = partial(climb, scout, tolerance=ROUGH, maxiter=60)
     own = rough(theta, restriction)
     seen, best = [theta, own.x], None
@@ -98,10 +100,26 @@ def _stride(sample: Sample) -> int:
     return max(1, int(min(affordable, sufficient)))
 
 
-def _scout(sample: Sample) -> Sample:
-    sample = sample.pilot or sample
-    stride = _stride(sample)
-    return sample if stride == 1 else sample.with_blocks(sample.blocks.thinned(stride))
+def _scout(sample: Sample, theta: Floats) -> Sample:
+    """A weighted share of the rows, whose likelihood has the shape of the whole sample's."""
+    if (stride := _stride(sample)) == 1:
+        return sample
+    share = sample.blocks.apply(partial(_influential_share, sample.layout, theta, stride))
+    if isinstance(share, LocalBlocks):
+        return sample.with_blocks(share.joined(stride))
+    return sample.with_blocks(share.thinned(1))  # which the workers keep between passes
+
+
+def _influential_share(layout: Layout, theta: Floats, stride: int, block: Block) -> Block:
+    """About one row in `stride`, each weighted by the inverse of its chance to be taken.
+
+    A few outliers can make a maximum, and an even share would miss or overweight them. So half
+    of a row's chance is in proportion to the length of its score.
+    """
+    lengths = block.weigh(np.linalg.norm(row_scores(layout, False, theta, block), axis=0))
+    chances = np.fmin((1 + lengths / lengths.mean()) / (2 * stride), 1)
+    is_taken = np.diff(np.ceil(chances.cumsum()), prepend=0) > 0
+    return rows_of(replace(block, weights=block.weigh(1 / chances)), is_taken)
 
 
 def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floats]:
