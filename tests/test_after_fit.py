@@ -29,7 +29,7 @@ def sample(outcome, n, seed=20):
 @pytest.fixture(scope="module", params=MODELS)
 def fitted(request):
     data = sample(request.param, 1500)
-    return MODELS[request.param](FORMULA, data).fit(), data[:40]
+    return MODELS[request.param](FORMULA, data).fit("mle"), data[:40]
 
 
 def predict_at(res, params, data, which, domain):
@@ -85,7 +85,7 @@ def test_marginal_effects_are_changes_in_predictions(fitted, which):
 
 def test_exponentiated_predictions_and_effects_match_simulation(mroz):
     res = hs.heckman("np.log(wage) ~ educ + exper | inlf ~ educ + age + kidslt6", mroz).fit(
-        fix_rho=0.7
+        "mle", fix_rho=0.7
     )
     point = pd.DataFrame({"educ": [11.5, 12.5], "exper": 8, "age": 40, "kidslt6": 1})
     f, g = res.predict(point, "linear").to_numpy(), stats.norm.ppf(res.predict(point, "selection"))
@@ -104,7 +104,7 @@ def test_exponentiated_predictions_and_effects_match_simulation(mroz):
         effect = res.get_margeff(which, held, exponentiate=True).margeff["educ"]
         assert effect == pytest.approx(means[1] - means[0], rel=0.02)
     with pytest.raises(hs.HeckselectError, match="undoes np.log only"):
-        hs.heckman("np.log10(wage) ~ educ | inlf ~ age", mroz).fit().predict(exponentiate=True)
+        hs.heckman("np.log10(wage) ~ educ | inlf ~ age", mroz).fit("mle").predict(exponentiate=True)
 
 
 def test_marginal_effects_of_splines_steps_weights_and_arrays(mroz):
@@ -112,7 +112,7 @@ def test_marginal_effects_of_splines_steps_weights_and_arrays(mroz):
         "lwage ~ bs(exper, df=4, upper_bound=46) + I(age > 45) + np.floor(educ)"
         " | inlf ~ exper + nwifeinc + kidslt6"
     )
-    res = hs.heckman(formula, mroz, freq_weights=1 + mroz["city"]).fit()
+    res = hs.heckman(formula, mroz, freq_weights=1 + mroz["city"]).fit("mle")
     effects = res.get_margeff()
     assert effects.kinds == {"exper": "derivative", "age": "+1", "educ": "+1"}
     for name, step in ("exper", 1e-6), ("age", 1), ("educ", 1):
@@ -169,7 +169,7 @@ def test_delta_method_errors_match_the_bootstrap(outcome, method):
 
 def test_bootstrap_over_clusters_and_repeated_rows():
     drawn = hs.simulate.domains(600, seed=23)
-    expected = hs.heckman(drawn.formula, drawn.data).fit(cov_type="HC0").bse
+    expected = hs.heckman(drawn.formula, drawn.data).fit("mle", cov_type="HC0").bse
     copies = drawn.data.loc[drawn.data.index.repeat(4)].rename_axis("person")
     keywords = {"reps": 400, "n_jobs": 1}
     res = hs.heckman(drawn.formula, copies).fit("mle", "bootstrap", keywords | {"groups": "person"})
@@ -180,27 +180,22 @@ def test_bootstrap_over_clusters_and_repeated_rows():
     np.testing.assert_allclose(res.bse, expected / 2, rtol=0.15)
 
 
-def test_bootstrap_is_seeded_and_counts_failures(mroz):
+def test_bootstrap_is_seeded(mroz):
     model = hs.heckman(MROZ_FORMULA, mroz)
     serial, parallel, other = (
-        model.fit(cov_type="bootstrap", cov_kwds={"reps": 20, "n_jobs": n_jobs, "seed": seed})
+        model.fit(
+            "mle", cov_type="bootstrap", cov_kwds={"reps": 20, "n_jobs": n_jobs, "seed": seed}
+        )
         for n_jobs, seed in ((1, 5), (2, 5), (1, 6))
     )
     np.testing.assert_allclose(serial.replicates, parallel.replicates, rtol=1e-10)
     assert not np.allclose(serial.bse, other.bse)
-    model = hs.heckman(
-        "lwage ~ educ + rare | inlf ~ educ + age + kidslt6", mroz.assign(rare=mroz.index < 2)
-    )
-    for method in ("mle", "twostep"):
-        with pytest.warns(hs.HeckselectWarning, match="failed and were left out") as caught:
-            res = model.fit(method, "bootstrap", {"reps": 100})
-        assert f"; {res.replicates['rho'].isna().sum()} failed" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("name", REFERENCE)
 def test_other_maxima(name):
     model, others = reference_model(name), REFERENCE[name]["mle"]["other_maxima"]
-    notes, best = " ".join(model.fit().summary().notes), model.fit(search="global")
+    notes, best = " ".join(model.fit("mle").summary().notes), model.fit("mle", search="global")
     assert ("higher maximum" in notes) == bool(others)
     assert best.llf == pytest.approx((others or [REFERENCE[name]["mle"]])[0]["llf"], abs=1e-3)
     for other in others:
@@ -211,18 +206,18 @@ def test_other_maxima(name):
 def test_a_higher_maximum_is_found_in_a_large_sample():
     case = REFERENCE["mroz_greene"]
     frame = reference_model("mroz_greene").dataset.table.frame
-    res = hs.heckman(case["formula"], pd.concat([frame] * 150)).fit()
+    res = hs.heckman(case["formula"], pd.concat([frame] * 150)).fit("mle")
     assert res.params["rho"] == pytest.approx(case["mle"]["params"]["rho"], abs=1e-6)
     assert "rho = 0.9931" in " ".join(res.summary().notes)
 
 
 def test_profile(mroz):
     model = hs.heckman(MROZ_FORMULA, mroz)
-    profile = model.fit().profile_rho()
-    held = model.fit(fix_rho=-0.5)
+    profile = model.fit("mle").profile_rho()
+    held = model.fit("mle", fix_rho=-0.5)
     np.testing.assert_allclose(profile.table.loc[-0.5], [held.llf, *held.params], rtol=1e-7)
     for bound in profile.conf_int(0.1):
-        assert 2 * (model.fit().llf - model.fit(fix_rho=bound).llf) == pytest.approx(
+        assert 2 * (model.fit("mle").llf - model.fit("mle", fix_rho=bound).llf) == pytest.approx(
             stats.chi2.isf(0.1, 1)
         )
     sequential = model.fit("twostep").profile_rho([0.4])
@@ -232,10 +227,10 @@ def test_profile(mroz):
     with pytest.raises(hs.HeckselectError, match="likelihood-based interval needs"):
         sequential.conf_int()
     with pytest.warns(hs.HeckselectWarning, match="another maximum"):
-        reference_model("mroz_greene").fit().profile_rho().conf_int()
+        reference_model("mroz_greene").fit("mle").profile_rho().conf_int()
     model = reference_model("mroz_two_domains")
-    row = model.fit().profile_rho([0.2], domain="part").table.iloc[0]
-    assert row["llf"] == pytest.approx(model.fit(fix_rho={"part": 0.2}).llf)
+    row = model.fit("mle").profile_rho([0.2], domain="part").table.iloc[0]
+    assert row["llf"] == pytest.approx(model.fit("mle", fix_rho={"part": 0.2}).llf)
 
 
 def test_diagnostics(mroz):
@@ -267,14 +262,27 @@ def test_diagnostics_of_every_model(fitted):
 def test_skewed_errors_fail_the_normality_test():
     drawn = hs.simulate.domains(2000, rho=0, seed=24)
     data = drawn.data.assign(y=lambda d: d["y"] + np.random.default_rng(25).exponential(2, 2000))
-    tests = hs.heckman(drawn.formula, data).fit().diagnostics().tests
+    tests = hs.heckman(drawn.formula, data).fit("mle").diagnostics().tests
     assert tests.loc["Moment test of joint normality", "pvalue"] < 0.001
+
+
+def test_the_normality_statistic_is_chi_squared_under_normality():
+    """Its mean would be about halved if its variance took the parameters as known."""
+    found = []
+    for seed in range(150):
+        drawn = hs.simulate.domains(2000, rho=0.6, seed=seed)
+        tests = hs.heckman(drawn.formula, drawn.data).fit("mle").diagnostics().tests
+        found.append(tests.loc["Moment test of joint normality"])
+    found = pd.DataFrame(found)
+    assert (found["df"] == 5).all()
+    assert found["statistic"].mean() == pytest.approx(5, abs=3 * np.sqrt(10 / 150))
+    assert stats.kstest(found["pvalue"], "uniform").pvalue > 0.001
 
 
 def test_derivatives_where_a_column_is_zero(mroz):
     res = hs.heckman(
         "lwage ~ np.log1p(exper) + standardize(educ) | inlf ~ age + kidslt6", mroz
-    ).fit()
+    ).fit("mle")
     assert res.get_margeff(at={"exper": 0}).margeff["exper"] == pytest.approx(res.params.iloc[1])
     assert set(res.get_margeff(at="mean").kinds.values()) == {"derivative"}
 
@@ -284,12 +292,12 @@ def test_effects_that_do_not_exist_are_noted(mroz):
     formula = (
         "lwage ~ sqrt(exper) + day.dt.year + pd.cut(age, [29, 45, 60]) | inlf ~ educ + kidslt6"
     )
-    effects = hs.heckman(formula, mroz).fit().get_margeff()
+    effects = hs.heckman(formula, mroz).fit("mle").get_margeff()
     assert effects.kinds == {"exper": "+1"} and "`day`, `age`" in effects.summary().notes[0]
 
 
 def test_effects_over_given_rows_take_weights(mroz):
-    res = hs.heckman(MROZ_FORMULA, mroz, weights="age").fit()
+    res = hs.heckman(MROZ_FORMULA, mroz, weights="age").fit("mle")
     expected = res.get_margeff("expected").summary_frame()
     pd.testing.assert_frame_equal(
         res.get_margeff("expected", data=mroz, weights="age").summary_frame(), expected
@@ -299,7 +307,7 @@ def test_effects_over_given_rows_take_weights(mroz):
 
 def test_a_broken_fit_gives_no_ordinary_table(mroz):
     with pytest.warns(hs.ConvergenceWarning):
-        res = hs.heckman(MROZ_FORMULA, mroz).fit(maxiter=1)
+        res = hs.heckman(MROZ_FORMULA, mroz).fit("mle", maxiter=1)
     for call in (
         res.get_margeff,
         res.get_prediction,
@@ -309,13 +317,13 @@ def test_a_broken_fit_gives_no_ordinary_table(mroz):
         with pytest.raises(hs.HeckselectError, match="did not converge"):
             call()
     with pytest.warns(hs.BoundaryWarning):
-        res = hs.heckman(MROZ_FORMULA + " + keen", mroz.assign(keen=mroz.index < 8)).fit()
+        res = hs.heckman(MROZ_FORMULA + " + keen", mroz.assign(keen=mroz.index < 8)).fit("mle")
     effects = res.get_margeff("selection")
     assert effects.margeff_se.drop("keen").gt(0).all() and "No finite estimate" in repr(effects)
 
 
 def test_the_uncorrected_fit_counts_a_row_once():
     drawn = hs.simulate.domains(800, 3, seed=26)
-    table = hs.heckman(drawn.formula, drawn.data).fit().compare_uncorrected()
+    table = hs.heckman(drawn.formula, drawn.data).fit("mle").compare_uncorrected()
     ols = smf.ols("y ~ x1 + x2", drawn.data).fit(cov_type="HC0")
     np.testing.assert_allclose(table.iloc[:, 2:].T, [ols.params, ols.bse], rtol=1e-6)

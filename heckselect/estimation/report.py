@@ -22,6 +22,11 @@ class Report:
     status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
     alerts: tuple[str, ...]  # what is wrong with the fit, for warnings and the summary's top
 
+    @property
+    def is_irregular(self) -> bool:
+        """Whether a parameter is at a bound or has no finite estimate. A fixed one is regular."""
+        return any(label != "fixed" for label in self.status.values())
+
 
 def report(
     layout: Layout, estimate: Estimate, values: Floats, jacobian: Floats, covariance: Floats

@@ -1,0 +1,141 @@
+"""One bootstrap replicate: the estimate from a resample, or why there is none.
+
+A resample can make a level always selected, or leave it out. The objective is then flat in some
+directions U of θ, and the coefficients that load on them are lost: all of a factor's and the
+intercept, if it is the base level. Along U alone, the replicate θ* takes the linearised value
+
+    θ° = θ + A⁻¹ Σ w* ψ(θ),    θ* ← θ* + U U'(θ° − θ*),
+
+where θ is the sample's estimate and w* are the resample's weights. Whatever the resample
+determines is unchanged, whichever level is the base, and every replicate is complete, so that
+their covariance is positive semi-definite.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from heckselect.blocks import Block, Sums, numerics
+from heckselect.errors import HeckselectError
+from heckselect.estimation.covariance import Clusters, estimated_directions, inverse_along
+from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.methods import estimate
+from heckselect.estimation.options import FitOptions
+from heckselect.estimation.report import statuses
+from heckselect.estimation.resample import block_sizes, resample
+from heckselect.estimation.scales import to_reported
+from heckselect.layout import Layout
+from heckselect.numerics.newton import FLAT
+from heckselect.sample import Sample
+from heckselect.types import Booleans, Floats
+
+
+@dataclass(frozen=True)
+class Replicate:
+    values: Floats  # the parameters, followed by each λ
+    is_lost: Booleans  # those that the sample determines and the resample does not
+    on_boundary: bool
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+
+
+@dataclass(frozen=True)
+class Replicator:
+    """All that a worker needs of the sample and its estimate."""
+
+    sample: Sample
+    options: FitOptions
+    clusters: Clusters | None
+    seed: int
+    sizes: dict[int, float]
+    theta: Floats
+    scores: Callable[[Block], Floats]  # ψ(θ)
+    bread: Floats  # A⁻¹
+    is_undetermined: Booleans
+
+    @classmethod
+    def of(
+        cls,
+        sample: Sample,
+        found: Estimate,
+        options: FitOptions,
+        clusters: Clusters | None,
+        seed: int,
+    ) -> Self:
+        values, jacobian = to_reported(sample, found.theta, found.ancillary)
+        if options.method == "mle":  # the replicates follow this maximum, if there are several
+            start = values[: sample.layout.size]
+            options = replace(options, start=start, check=False, search="local")
+        sample = replace(sample, pilot=None)
+        return cls(
+            sample,
+            options,
+            clusters,
+            seed,
+            sizes=block_sizes(sample),
+            theta=found.theta,
+            scores=found.scores,
+            bread=inverse_along(estimated_directions(found), found.moments(False)[0]),
+            is_undetermined=_is_undetermined(sample.layout, found, jacobian),
+        )
+
+    @numerics
+    def run(self, numbers: list[int]) -> list[Replicate | Failure]:
+        seeds = ([self.seed, number] for number in numbers)
+        return [self._fit(resample(self.sample, self.clusters, self.sizes, s)) for s in seeds]
+
+    def _fit(self, drawn: Sample) -> Replicate | Failure:
+        layout = drawn.layout
+        if not drawn.totals.weights.all():
+            return Failure("no row of a domain was drawn")
+        try:
+            found = estimate(drawn, self.options)
+        except HeckselectError as error:
+            if _lacks_an_outcome_column(drawn):
+                return Failure("a level or dummy of the outcome equation was not drawn")
+            return Failure(f'the fit ended in "{str(error).partition(":")[0]}"')
+        if not found.converged:
+            return Failure("the fit did not converge")
+        values, jacobian = to_reported(drawn, found.theta, found.ancillary)
+        is_lost = _is_undetermined(layout, found, jacobian) & ~self.is_undetermined
+        if is_lost[layout.rho].any():
+            return Failure("rho was not identified")
+        if (flat := _flat_coefficients(layout, found)).size:
+            (score,) = drawn.blocks.total(partial(_total_score, self.scores))
+            linearised = self.theta + self.bread @ score
+            values = values + jacobian @ (flat @ (flat.T @ (linearised - found.theta)))
+        return Replicate(values, is_lost, bool(found.ancillary.on_boundary))
+
+
+def _is_undetermined(layout: Layout, found: Estimate, jacobian: Floats) -> Booleans:
+    status = statuses(layout, found, jacobian)
+    return np.array([status.get(i) == "undetermined" for i in range(len(jacobian))])
+
+
+def _flat_coefficients(layout: Layout, found: Estimate) -> Floats:
+    """U, as orthonormal columns. A correlation at its bound has an estimate, so is no part."""
+    if found.undetermined is None:
+        return np.zeros((layout.size, 0))
+    directions = found.undetermined.copy()
+    directions[layout.rho] = 0
+    axes, lengths, _ = np.linalg.svd(directions, full_matrices=False)
+    return axes[:, lengths > 0.5]
+
+
+def _total_score(scores: Callable[[Block], Floats], block: Block) -> Sums:
+    return (block.weigh(scores(block)).sum(axis=1),)
+
+
+def _lacks_an_outcome_column(drawn: Sample) -> bool:
+    (gram,) = drawn.blocks.total(_outcome_gram)
+    return bool((np.linalg.eigvalsh(gram) < FLAT * drawn.weight).any())
+
+
+def _outcome_gram(block: Block) -> Sums:
+    return (block.weigh(block.x, slice(len(block.y))) @ block.x.T,)
