@@ -144,6 +144,21 @@ def test_training_alone_reaches_the_weighted_linear_fit(method):
     assert res.bse.isna().all() and "not computed" in str(res.summary())
 
 
+def test_errors_allow_for_the_estimation_of_the_networks():
+    """These networks are linear, but the refit sees only their indices and directions.
+
+    Without the directions it would take f and g as known, and the errors would be a third smaller.
+    """
+    x1, x2, z, eta, noise = np.random.default_rng(0).standard_normal((5, 3000))
+    data = pd.DataFrame({"x1": x1, "x2": x2, "z": z, "s": 0.2 + x1 + 0.4 * z + eta > 0})
+    data["y"] = np.where(data.s, x2 + 0.5 * eta + 0.75**0.5 * noise, np.nan)
+    formula, names = "y ~ x1 + x2 | s ~ x1 + x2 + z", ["sigma", "rho"]
+    expected = hs.heckman(formula, data).fit("mle", "HC0")
+    res = heckneural(formula, data, extractor=nn.Identity()).fit("mle", **QUICK)
+    assert (abs(res.params - expected.params[names]) < 0.3 * expected.bse[names]).all()
+    np.testing.assert_allclose(res.bse, expected.bse[names], rtol=0.1)
+
+
 def test_the_seed_decides_the_fit_and_nothing_else(model):
     before = torch.get_rng_state()
     first, again, other = (model.fit(seed=seed, **QUICK).params for seed in (1, 1, 2))
