@@ -99,6 +99,9 @@ class Blocks(Protocol):
     def thinned(self, stride: int) -> "Blocks":
         """Every `stride`th row, ready for many passes."""
 
+    def in_fixed_order(self) -> "Blocks":
+        """The same rows, each at the same place in the same block on every pass."""
+
 
 @dataclass(frozen=True)
 class LocalBlocks:
@@ -117,6 +120,9 @@ class LocalBlocks:
 
     def thinned(self, stride: int) -> "LocalBlocks":
         return self.apply(functools.partial(thin, stride))
+
+    def in_fixed_order(self) -> "LocalBlocks":
+        return self
 
     def joined(self, n_blocks: int) -> "LocalBlocks":
         """Each run of `n_blocks` as one. A pass over many small blocks is slow."""

@@ -251,7 +251,7 @@ class SelectionModel:
         with Progress(progress and cov_type != "bootstrap"):
             fit = run_fit(sample, choice, options, cov_type, clusters, cov_kwds, progress)
         category: type[HeckselectWarning] = (
-            BoundaryWarning if fit.report.status else HeckselectWarning
+            BoundaryWarning if fit.report.is_irregular else HeckselectWarning
         )
         for alert in fit.report.alerts:
             warn(alert, category if fit.estimate.converged else ConvergenceWarning)

@@ -1,5 +1,8 @@
 """Resamples that lose a parameter or fail, and joblib's backends."""
 
+import itertools
+
+import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
@@ -62,11 +65,14 @@ def test_a_dummy_that_is_not_drawn(mroz):
     assert lost.pop("outcome.rare[T.True]").equals(failed) and not lost.any(axis=None)
 
 
-def test_failures_are_put_down_to_their_cause():
+def nearly_separated():
     """One row keeps `z` from separating the selected rows."""
     data = interviews(n_refusals=1).assign(s=lambda d: (d["z"] > 0) ^ (d.index == 0))
-    data["y"] = data["x"].where(data["s"])
-    model = hs.heckman("y ~ 1 | s ~ z", data)
+    return data.assign(y=data["x"].where(data["s"]))
+
+
+def test_failures_are_put_down_to_their_cause():
+    model = hs.heckman("y ~ 1 | s ~ z", nearly_separated())
     with pytest.warns(hs.HeckselectWarning, match="Complete separation in the selection"):
         model.fit("twostep", "bootstrap", SERIAL)
 
@@ -78,3 +84,23 @@ def test_the_backend_changes_no_replicate(mroz, backend):
     with joblib.parallel_config(backend, n_jobs=2):
         res = model.fit("mle", "bootstrap", {"reps": 9})
     np.testing.assert_allclose(res.replicates, expected.replicates, rtol=1e-10)
+
+
+def test_failures_under_a_fixed_rho_are_no_boundary_warning():
+    model = hs.heckman("y ~ 1 | s ~ z", nearly_separated())
+    with pytest.warns(hs.HeckselectWarning, match="failed and were left out") as caught:
+        model.fit("sequential", "bootstrap", SERIAL, fix_rho=0)
+    assert [warning.category for warning in caught] == [hs.HeckselectWarning]
+
+
+def test_the_order_in_which_dask_reads_the_rows_changes_no_replicate():
+    data, seeds = interviews(n_refusals=1), itertools.count()
+    frame = dd.from_pandas(data, 2)
+    shuffled = frame.map_partitions(
+        lambda part: part.sample(frac=1, random_state=next(seeds), ignore_index=True), meta=data
+    )
+    res, expected = (
+        hs.heckman("y ~ x | s ~ x + z", rows).fit("twostep", "bootstrap", {"reps": 4})
+        for rows in (shuffled, frame)
+    )
+    np.testing.assert_allclose(res.replicates, expected.replicates, rtol=1e-6)

@@ -72,7 +72,9 @@ class Replicator:
         if options.method == "mle":  # the replicates follow this maximum, if there are several
             start = values[: sample.layout.size]
             options = replace(options, start=start, check=False, search="local")
-        sample = replace(sample, pilot=None)
+        # Rows are drawn by their place, and clusters by their labels.
+        blocks = sample.blocks.in_fixed_order() if clusters is None else sample.blocks
+        sample = replace(sample, blocks=blocks, pilot=None)
         return cls(
             sample,
             options,

@@ -41,14 +41,15 @@ class Graphed:
         self.step, self.device, self.calls = step, device, 0
         self.stream, self.graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
         self.inputs: list[Tensor] = []
+        # torch says this of the warm-up steps. Restoring the filters would undo other threads'.
+        warnings.filterwarnings("ignore", ".*constructed with capturable=True")
 
     def __call__(self, *batch: Tensor) -> None:
         self.calls += 1
         with torch.cuda.device(self.device):
             if self.calls <= _WARM_UP_STEPS:
                 self.stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(self.stream), warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", ".*constructed with capturable=True")
+                with torch.cuda.stream(self.stream):
                     self.step(*batch)
                 torch.cuda.current_stream().wait_stream(self.stream)
                 return

@@ -31,7 +31,7 @@ def unidentified(
         loss = -np.average(log_ndtr(signs * g[k]), weights=weights)
         explained[k] = 1 - loss / (entr(share) + entr(1 - share))
     causes = {
-        "g tells the rows of {} from the others almost perfectly (held-out pseudo-R² above "
+        "g tells the rows of {} from the others almost perfectly (held-out pseudo-R2 above "
         f"{_NEARLY_PERFECT}), so there is next to no selection on unobservables to measure": (
             explained > _NEARLY_PERFECT
         ),

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import dask
+import pandas as pd
 
 from heckselect.blocks import Block, Sums, add, numerics, thin
 from heckselect.progress import count_pass
@@ -62,6 +63,17 @@ class DaskBlocks:
         """These are few rows that many passes read, so the workers keep them."""
         kept = self.partitions.map(self.apply(functools.partial(thin, stride)).make)
         return DaskBlocks(Partitions(dask.persist(*kept)), lambda blocks, _: blocks)
+
+    def in_fixed_order(self) -> "DaskBlocks":
+        """After a shuffle or a merge, a partition's rows can come in another order each time."""
+        make = self.make
+        return DaskBlocks(self.partitions, lambda part, i: make(_sorted_by_content(part), i))
+
+
+def _sorted_by_content(frame: pd.DataFrame) -> pd.DataFrame:
+    """Only an index with a name can be a variable of the model."""
+    keys = pd.util.hash_pandas_object(frame, index=any(frame.index.names))
+    return frame.iloc[keys.to_numpy().argsort()]
 
 
 def _unpickled(fields: bytes) -> DaskBlocks:
