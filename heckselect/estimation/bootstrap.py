@@ -46,10 +46,6 @@ class Bootstrap:
         return np.array([result.values for result in self._successes])
 
     @property
-    def covariance(self) -> Floats:
-        return np.cov(self.usable.T)
-
-    @property
     def n_failed(self) -> int:
         return len(self.results) - len(self._successes)
 

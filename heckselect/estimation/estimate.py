@@ -64,6 +64,12 @@ def bounded_ancillary(variance: float, lambdas: Floats, jacobian: Floats) -> Anc
     return Ancillary(values, np.vstack((by_sigma, by_rho, by_lambdas)), on_boundary)
 
 
+def side_by_side(*directions: Floats | None) -> Floats | None:
+    """The flat directions of several steps together."""
+    present = [columns for columns in directions if columns is not None]
+    return np.hstack(present) if present else None
+
+
 def probit_information(layout: Layout, probits: Probits) -> Floats:
     """The probits' information, in its place in a matrix over all parameters."""
     information = np.zeros((layout.size, layout.size))

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from heckselect.blocks import LocalBlocks
 from heckselect.errors import count
 from heckselect.estimation.bootstrap import Bootstrap, bootstrap
@@ -14,9 +16,9 @@ from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.freedom import has_many_regressors
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.report import Report, report
+from heckselect.estimation.report import Report, conditioned_covariance, report
 from heckselect.estimation.ridge import MOST_CORRELATIONS
-from heckselect.estimation.scales import to_reported
+from heckselect.estimation.scales import reporting_basis
 from heckselect.estimation.truncated.fit import truncated_if_supported
 from heckselect.sample import Sample
 
@@ -86,8 +88,10 @@ def run_fit(
     if cov_type == "bootstrap":
         replicates = bootstrap(sample, found, options, clusters, cov_kwds, progress)
         found = _with_account(found, replicates)
-        values, jacobian = to_reported(sample, found.theta, found.ancillary)
-        reported = report(sample.layout, found, values, jacobian, replicates.covariance)
+        centred = replicates.usable - replicates.usable.mean(axis=0)
+        reported = report(
+            sample, found, np.cov(np.linalg.solve(reporting_basis(sample), centred.T))
+        )
     else:
         reported = analytic_report(sample, found, cov_type, clusters)
     fit = Fit(sample, choice, options, cov_type, clusters, found, reported, replicates)
@@ -117,9 +121,8 @@ def _doubts(fit: Fit) -> Iterator[str]:
 def analytic_report(
     sample: Sample, found: Estimate, cov_type: str, clusters: Clusters | None
 ) -> Report:
-    values, jacobian = to_reported(sample, found.theta, found.ancillary)
-    covariance = jacobian @ theta_covariance(sample, found, cov_type, clusters) @ jacobian.T
-    return report(sample.layout, found, values, jacobian, covariance)
+    of_theta = theta_covariance(sample, found, cov_type, clusters)
+    return report(sample, found, conditioned_covariance(sample.layout, found, of_theta))
 
 
 def _truncated_or_pooled(

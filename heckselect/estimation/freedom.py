@@ -36,6 +36,10 @@ class LostFreedom:
         variance = self.inflation * variance - excess * lambdas**2 @ self.deltas
         return variance, self.lambda_inflation * lambdas, by_plain @ jacobian
 
+    def plain_variance(self, corrected: float, lambdas: Floats) -> float:
+        """The σ² that `corrected` was made from."""
+        return (corrected + (self.inflation - 1) * lambdas**2 @ self.deltas) / self.inflation
+
     def of_likelihood(self, plain: Ancillary) -> Ancillary:
         """The same from a likelihood's σ, ρ and λ. A ρ that ran to its bound stays flagged."""
         sigma, lambdas = plain.values[0], slice(-len(self.deltas), None)

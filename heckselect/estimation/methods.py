@@ -8,7 +8,12 @@ import numpy as np
 from heckselect.blocks import Block
 from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.climb import Restriction, climb, likelihood_estimate, outcome_alone
-from heckselect.estimation.estimate import Estimate, probit_information, probit_undetermined
+from heckselect.estimation.estimate import (
+    Estimate,
+    probit_information,
+    probit_undetermined,
+    side_by_side,
+)
 from heckselect.estimation.freedom import lost_in_pool, lost_in_selected_rows
 from heckselect.estimation.likelihood import chain_rows, domain_terms
 from heckselect.estimation.options import FitOptions
@@ -154,15 +159,12 @@ def _sequential(sample: Sample, options: FitOptions) -> Estimate:
     frozen = _frozen_selection(layout, options)
     maximum = climb(sample, start, frozen, tolerance=_tolerance(sample), maxiter=options.maxiter)
     maximum = interior_maximum(sample, start, maximum, frozen) or maximum
-    flat = [
-        d for d in (maximum.undetermined, probit_undetermined(layout, probits)) if d is not None
-    ]
     return replace(
         likelihood_estimate(sample, maximum, options.restriction(layout)),
         scores=partial(_sequential_scores, layout, maximum.x),
         moments=partial(_sequential_moments, layout, probits, maximum.hessian),
         converged=maximum.converged and all(fit.converged for fit in probits.fits),
-        undetermined=np.hstack(flat) if flat else None,
+        undetermined=side_by_side(maximum.undetermined, probit_undetermined(layout, probits)),
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from heckselect.blocks import Block, columns_of
 from heckselect.estimation.climb import Restriction, climb, likelihood_estimate, outcome_alone
-from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.estimate import Estimate, side_by_side
 from heckselect.estimation.likelihood import (
     DomainTerms,
     derivatives_of,
@@ -49,15 +49,14 @@ def pooled_estimate(sample: Sample, options: FitOptions, tolerance: float) -> Es
     jacobian[first_positions] = 0
     information = first.moments(False)[0][np.ix_(own_positions, own_positions)]
     jacobian[np.ix_(first_positions, first_positions)] = information
-    flat = [] if second.undetermined is None else [second.undetermined]
-    if first.undetermined is not None:
-        flat.append(np.eye(layout.size)[:, first_positions] @ first.undetermined[own_positions])
+    if (flat := first.undetermined) is not None:
+        flat = np.eye(layout.size)[:, first_positions] @ flat[own_positions]
     return replace(
         likelihood_estimate(sample, second, restriction),
         scores=partial(_stacked_scores, layout, second.x, alone.layout, first),
         moments=partial(_without_model_variance, jacobian),
         converged=first.converged and second.converged,
-        undetermined=np.hstack(flat) if flat else None,
+        undetermined=side_by_side(flat, second.undetermined),
     )
 
 

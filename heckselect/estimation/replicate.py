@@ -20,7 +20,7 @@ import numpy as np
 
 from heckselect.blocks import Block, Sums, numerics
 from heckselect.errors import HeckselectError
-from heckselect.estimation.covariance import Clusters, estimated_directions, inverse_along
+from heckselect.estimation.covariance import Clusters, influence_map
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
@@ -28,7 +28,6 @@ from heckselect.estimation.report import statuses
 from heckselect.estimation.resample import block_sizes, resample
 from heckselect.estimation.scales import to_reported
 from heckselect.layout import Layout
-from heckselect.numerics.newton import FLAT
 from heckselect.sample import Sample
 from heckselect.types import Booleans, Floats
 
@@ -83,7 +82,7 @@ class Replicator:
             sizes=block_sizes(sample),
             theta=found.theta,
             scores=found.scores,
-            bread=inverse_along(estimated_directions(found), found.moments(False)[0]),
+            bread=influence_map(found),
             is_undetermined=_is_undetermined(sample.layout, found, jacobian),
         )
 
@@ -99,8 +98,6 @@ class Replicator:
         try:
             found = estimate(drawn, self.options)
         except HeckselectError as error:
-            if _lacks_an_outcome_column(drawn):
-                return Failure("a level or dummy of the outcome equation was not drawn")
             return Failure(f'the fit ended in "{str(error).partition(":")[0]}"')
         if not found.converged:
             return Failure("the fit did not converge")
@@ -132,12 +129,3 @@ def _flat_coefficients(layout: Layout, found: Estimate) -> Floats:
 
 def _total_score(scores: Callable[[Block], Floats], block: Block) -> Sums:
     return (block.weigh(scores(block)).sum(axis=1),)
-
-
-def _lacks_an_outcome_column(drawn: Sample) -> bool:
-    (gram,) = drawn.blocks.total(_outcome_gram)
-    return bool((np.linalg.eigvalsh(gram) < FLAT * drawn.weight).any())
-
-
-def _outcome_gram(block: Block) -> Sums:
-    return (block.weigh(block.x, slice(len(block.y))) @ block.x.T,)

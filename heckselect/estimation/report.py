@@ -1,16 +1,17 @@
 """An estimate on the reported scale, with whatever is irregular about it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from heckselect.errors import count, listing
 from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.scales import reporting_basis, through_ancillary, to_reported
+from heckselect.estimation.uncertainty import LOADING, Uncertainty
 from heckselect.layout import Layout
+from heckselect.sample import Sample
 from heckselect.types import Booleans, Floats
-
-# A parameter is undetermined if this much of it lies along a flat direction.
-_LOADING = 3e-5
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Report:
 
     values: Floats
     covariance: Floats
+    uncertainty: Uncertainty
     status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
     alerts: tuple[str, ...]  # what is wrong with the fit, for warnings and the summary's top
 
@@ -28,17 +30,32 @@ class Report:
         return any(label != "fixed" for label in self.status.values())
 
 
-def report(
-    layout: Layout, estimate: Estimate, values: Floats, jacobian: Floats, covariance: Floats
-) -> Report:
-    """`values` and `jacobian` are from `to_reported`, and `covariance` is that of `values`."""
-    covariance, status = 0.5 * (covariance + covariance.T), statuses(layout, estimate, jacobian)
+def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
+    """`conditioned` is the covariance of θ's coefficients and the `Ancillary` values."""
+    layout, flat = sample.layout, estimate.undetermined
+    values, jacobian = to_reported(sample, estimate.theta, estimate.ancillary)
+    flat = np.zeros((layout.size, 0)) if flat is None else flat
+    flat = through_ancillary(layout, estimate.ancillary, flat)
+    uncertainty = Uncertainty(reporting_basis(sample), conditioned, flat)
+    covariance, status = uncertainty.reported(), statuses(layout, estimate, jacobian)
     variances = covariance.diagonal()
     if not (usable := (variances > 0) & (variances < np.inf)).all():
         status = _marked(~usable, "undetermined") | status
+    alerts = _alerts(layout, estimate, values, status)
+    return Report(values, with_gaps(covariance, status), uncertainty, status, alerts)
+
+
+def conditioned_covariance(layout: Layout, estimate: Estimate, of_theta: Floats) -> Floats:
+    """What `report` takes, from the covariance of θ."""
+    carry = partial(through_ancillary, layout, estimate.ancillary)
+    return carry(carry(of_theta).T)
+
+
+def with_gaps(covariance: Floats, status: dict[int, str]) -> Floats:
+    """The same array, with 0 for the fixed parameters and NaN for those that have no error."""
     for position, label in sorted(status.items(), key=lambda item: item[1] != "fixed"):
         covariance[position] = covariance[:, position] = 0 if label == "fixed" else np.nan
-    return Report(values, covariance, status, _alerts(layout, estimate, values, status))
+    return covariance
 
 
 def statuses(layout: Layout, estimate: Estimate, jacobian: Floats) -> dict[int, str]:
@@ -47,7 +64,7 @@ def statuses(layout: Layout, estimate: Estimate, jacobian: Floats) -> dict[int, 
         status |= _marked(np.count_nonzero(jacobian @ estimate.free, axis=1) == 0, "fixed")
     if estimate.undetermined is not None:
         loadings = np.linalg.norm(jacobian @ estimate.undetermined, axis=1)
-        status |= _marked(loadings > _LOADING * np.linalg.norm(jacobian, axis=1), "undetermined")
+        status |= _marked(loadings > LOADING * np.linalg.norm(jacobian, axis=1), "undetermined")
     for k in estimate.ancillary.on_boundary:
         first = layout.rho.start + k * layout.n_indices
         status |= dict.fromkeys(range(first, first + layout.n_indices), "boundary")
@@ -80,8 +97,8 @@ def _alerts(
         found = listing([f"{layout.names[i]} = {values[i]:.4f}" for i in on_boundary])
         alerts.append(
             f"Boundary solution: the likelihood rises all the way to the bound of the correlation "
-            f"({found}), so it has no standard error. The other standard errors take it as "
-            "known and are too small. The model may be wrong or weakly identified."
+            f"({found}), so it has no standard error. Any standard error that depends on it "
+            "takes it as known, and is too small. The model may be wrong or weakly identified."
         )
     undetermined = [position for position, label in marked if label == "undetermined"]
     if names := [layout.names[i] for i in undetermined if i < layout.rho.start]:
@@ -94,7 +111,7 @@ def _alerts(
     if names := [layout.names[i] for i in undetermined if i >= layout.rho.start]:
         alerts.append(
             f"{listing(names)} is not identified: the likelihood is flat in it, so it has no "
-            "standard error and the correction for selection is arbitrary. Selection may be "
+            "standard error, and any correction that uses it is arbitrary. Selection may be "
             "predicted too well, or not at all."
         )
     return tuple(alerts)

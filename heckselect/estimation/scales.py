@@ -10,26 +10,34 @@ from heckselect.types import Floats
 
 def to_reported(sample: Sample, theta: Floats, ancillary: Ancillary) -> tuple[Floats, Floats]:
     """The parameters followed by each λ, and their Jacobian in θ."""
-    layout, outcome = sample.layout, sample.outcome
-    tail, p = layout.shared.start, len(layout.outcome_columns)
-    to_beta, offset = outcome_map(sample)
-    jacobian = np.zeros((tail + len(ancillary.values), layout.size))
-    maps = [to_beta] * layout.n_indices + [sample.basis.selection.T] * len(layout.domains)
+    tail, basis = sample.layout.shared.start, reporting_basis(sample)
+    values = basis @ np.concatenate((theta[:tail], ancillary.values))
+    values[: len(sample.layout.outcome_columns)] += outcome_map(sample)[1]
+    return values, np.hstack((basis[:, :tail], basis[:, tail:] @ ancillary.jacobian))
+
+
+def reporting_basis(sample: Sample) -> Floats:
+    """The linear map to the reported values, from θ's coefficients and the `Ancillary` values."""
+    layout = sample.layout
+    basis = np.eye(layout.size + len(layout.derived_names))
+    maps = [outcome_map(sample)[0]] * layout.n_indices
+    maps += [sample.basis.selection.T] * len(layout.domains)
     start = 0
     for to_raw in maps:
         own = slice(start, start := start + len(to_raw))
-        jacobian[own, own] = to_raw
-    if outcome.has_thresholds:
-        jacobian[layout.shared, :p] = -sample.basis.outcome[1:, 0]
-    values = jacobian @ theta
-    values[:p] += offset
-    values[tail:] += ancillary.values
-    jacobian[tail:, tail:] = ancillary.jacobian
-    if outcome.is_linear:
+        basis[own, own] = to_raw
+    if sample.outcome.has_thresholds:
+        basis[layout.shared, layout.beta] = -sample.basis.outcome[1:, 0]
+    if sample.outcome.is_linear:
         for in_units_of_y in (layout.shared, slice(layout.size, None)):
-            values[in_units_of_y] *= sample.outcome_scale
-            jacobian[in_units_of_y] *= sample.outcome_scale
-    return values, jacobian
+            basis[in_units_of_y] *= sample.outcome_scale
+    return basis
+
+
+def through_ancillary(layout: Layout, ancillary: Ancillary, by_theta: Floats) -> Floats:
+    """Turn rows for the elements of θ into rows for its coefficients and the `Ancillary` values."""
+    tail = layout.shared.start
+    return np.vstack((by_theta[:tail], ancillary.jacobian @ by_theta[tail:]))
 
 
 def to_free(sample: Sample, params: Floats) -> Floats:

@@ -19,11 +19,13 @@ from heckselect.estimation.estimate import (
     bounded_ancillary,
     probit_information,
     probit_undetermined,
+    side_by_side,
 )
 from heckselect.estimation.freedom import LostFreedom
 from heckselect.estimation.likelihood import chain_rows
 from heckselect.estimation.probit import Probits, probit_terms
 from heckselect.layout import Layout
+from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.products import cross, scaled_cross
 from heckselect.sample import Sample
@@ -40,6 +42,7 @@ class MillsRegression:
     deltas: Floats  # each domain's Σδ
     weight: float  # of all memberships
     tables: Floats  # by domain, as `_covariance_table` makes them; empty for start values
+    absent: Floats | None  # directions in which β has no rows, and is left at zero
 
     @property
     def n_regressors(self) -> int:
@@ -74,6 +77,9 @@ def mills_regression(
 ) -> MillsRegression:
     p, n_domains = len(sample.layout.outcome_columns), len(gamma)
     gram, deltas, tables = sample.blocks.total(partial(_block_sums, gamma, for_covariance))
+    absent = _absent_directions(gram[:p, :p], sample.totals.weights[1])
+    if absent is not None:
+        gram[:p, :p] += sample.totals.weights[1] * absent @ absent.T
     r, failed = lapack.dpotrf(gram)
     lost = ~(r.diagonal() ** 2 > 1e-12 * gram.diagonal())
     if failed or lost.any():
@@ -84,7 +90,15 @@ def mills_regression(
             "equation's regressors on the selected rows. Add a variable to the selection "
             "equation that predicts selection and is not in the outcome equation."
         )
-    return MillsRegression(r, deltas, sample.totals.weights[2:].sum(), tables)
+    return MillsRegression(r, deltas, sample.totals.weights[2:].sum(), tables, absent)
+
+
+def _absent_directions(gram: Floats, weight: float) -> Floats | None:
+    """Those of β that no row bears on, as when a resample lacks a level."""
+    if lapack.dpotrf(gram - FLAT * weight * np.eye(len(gram)))[1] == 0:
+        return None
+    variances, axes = np.linalg.eigh(gram)
+    return axes[:, variances <= FLAT * weight]
 
 
 def start_from_twostep(sample: Sample, gamma: Floats, regression: MillsRegression) -> Floats:
@@ -116,6 +130,9 @@ def twostep_estimate(
         "with no standard error. The model may be wrong or weakly identified."
         for k in (np.abs(raw) > 1).nonzero()[0]
     )
+    absent = regression.absent
+    if absent is not None:
+        absent = np.eye(layout.size)[:, layout.beta] @ absent
     return Estimate(
         theta,
         bounded_ancillary(variance, lambdas, by_theta),
@@ -124,7 +141,7 @@ def twostep_estimate(
         value=None,
         converged=all(fit.converged for fit in probits.fits),
         iterations=max(fit.iterations for fit in probits.fits),
-        undetermined=probit_undetermined(layout, probits),
+        undetermined=side_by_side(probit_undetermined(layout, probits), absent),
         warnings=warnings,
         freedom=freedom,
     )

@@ -16,15 +16,15 @@ from heckselect.data.dataset import Dataset, Regressors
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.covariance import (
     Clusters,
-    estimated_directions,
-    inverse_along,
+    influence_map,
     theta_covariance,
 )
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.report import Report, report
-from heckselect.estimation.scales import reported_log_likelihood, to_reported
+from heckselect.estimation.report import Report, conditioned_covariance, report
+from heckselect.estimation.scales import reported_log_likelihood
+from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.neural.directions import LastLayer, fold_directions, leading_directions
 from heckselect.sample import Cutter, Sample, build_sample
 from heckselect.types import Booleans, Floats, Integers
@@ -104,10 +104,7 @@ class Refit:
         if not self.is_linear:
             bias = self._bias(sample, found, maps)
             covariance = covariance + np.outer(bias, bias)
-        values, jacobian = to_reported(sample, found.theta, found.ancillary)
-        reported = report(
-            sample.layout, found, values, jacobian, jacobian @ covariance @ jacobian.T
-        )
+        reported = report(sample, found, conditioned_covariance(sample.layout, found, covariance))
         tail, status = sample.layout.shared.start, reported.status
         if any(position < sample.layout.beta.stop for position in status):
             raise HeckselectError("On the held-out rows, f separates a class from the others.")
@@ -115,6 +112,7 @@ class Refit:
         ancillary = Report(
             reported.values[tail:],
             reported.covariance[tail:, tail:],
+            Uncertainty.of_reported(reported.covariance[tail:, tail:]),
             {position - tail: label for position, label in status.items() if position >= tail},
             (),
         )
@@ -142,8 +140,7 @@ class Refit:
         cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
         trained = sample.with_blocks(cutter.cut(basis=sample.basis)[0])
         (score,) = trained.blocks.total(lambda block: (block.weigh(found.scores(block)).sum(1),))
-        bread = inverse_along(estimated_directions(found), found.moments(False)[0])
-        return bread @ score * (sample.weight / trained.weight)
+        return influence_map(found) @ score * (sample.weight / trained.weight)
 
     def _maps(self, held_out: Dataset, rng: np.random.Generator) -> list[Floats]:
         """For f and for g, each fold's map from its features to 1, the indices and directions."""

@@ -1,8 +1,8 @@
 """What every fitted model offers, whatever its indices are."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,8 +13,10 @@ from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
+from heckselect.estimation.smearing import sign_of_a_level
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
+from heckselect.results.logarithms import Exponentiation, is_stated_logarithm, refuse_a_level
 from heckselect.results.prediction import Indices, Target, domain_numbers, predict
 from heckselect.results.render import Summary
 from heckselect.results.summary import summarize
@@ -59,6 +61,11 @@ class SelectionResults(TableProtocols, ABC):
     def _inference(self) -> Parameters:
         """The parameters with all that their tests and intervals need, which can take a while."""
         return self._parameters
+
+    @cached_property
+    @numerics
+    def _exponentiation(self) -> Exponentiation:
+        return Exponentiation(sign_of_a_level(self.model.sample))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._info.endog_names} by {self.method}; see .summary()>"
@@ -225,8 +232,9 @@ class SelectionResults(TableProtocols, ABC):
         domain
             A domain's name. Without one, a model with several gives a column for each.
         exponentiate
-            For an outcome that is a natural logarithm, predicts the mean of exp(outcome) by the
-            exact formula. The exponential of a predicted logarithm is too small.
+            For an outcome that is a natural logarithm, predicts the mean of exp(outcome). After
+            "twostep" or "pooled" that is by smearing, and otherwise by the formula for normal
+            errors. The exponential of a predicted logarithm is too small.
         """
         check_keywords("predict", unknown, ("data", "which", "domain", "exponentiate"))
         target = self._target(which, domain, exponentiate)
@@ -293,13 +301,14 @@ class SelectionResults(TableProtocols, ABC):
             raise HeckselectError("The fit did not converge, so it supports no test or interval.")
 
     def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
+        target = Target.of(self._parameters.layout, which, domain, exponentiate)
+        if not exponentiate:
+            return target
         outcome = self.model.endog_names
-        is_call = self.model.formula and re.match(r"(?!Q\()[\w.]+\(", outcome)
-        if exponentiate and is_call and not re.search(r"\blog\(", outcome):
-            raise HeckselectError(
-                f"`exponentiate` undoes np.log only, and the outcome is `{outcome}`."
-            )
-        return Target.of(self._parameters.layout, which, domain, exponentiate)
+        is_stated = self.model.formula is not None and is_stated_logarithm(outcome)
+        if not is_stated:
+            refuse_a_level(outcome, self._exponentiation.sign_of_a_level)
+        return replace(target, smearing=self._exponentiation.smearing)
 
     def _data(self, data: Any, target: Target) -> Any:
         """`data` in the form that both designs read."""

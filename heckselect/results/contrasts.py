@@ -6,7 +6,8 @@ import numpy as np
 from statsmodels.stats.contrast import ContrastResults
 
 from heckselect.errors import HeckselectError
-from heckselect.results.inference import Hypothesis, Parameters, critical_value
+from heckselect.results.hypotheses import Hypothesis
+from heckselect.results.inference import Parameters, critical_value
 from heckselect.types import Floats
 
 
@@ -14,38 +15,35 @@ class ZTests(ContrastResults):
     """One z test per row. A row with a single parameter has its own test and interval."""
 
     def __init__(self, parameters: Parameters, given: Any) -> None:
-        hypothesis = parameters.hypothesis(given)
-        errors = parameters.test_errors(hypothesis)
-        if not errors.all():
+        hypothesis = Hypothesis.of(parameters, given)
+        if not (errors := hypothesis.errors).all():
             raise HeckselectError("A fixed or tied combination of parameters has no test.")
         statistics = hypothesis.deviation / errors
-        for i in (np.count_nonzero(hypothesis.rows, axis=1) == 1).nonzero()[0]:
-            statistics[i] = _own_statistic(parameters, hypothesis, i, statistics[i])
+        is_single = np.count_nonzero(hypothesis.rows, axis=1) == 1
+        for i in is_single.nonzero()[0]:
+            (position,), size = hypothesis.rows[i].nonzero()[0], len(parameters.values)
+            targets = np.full(size, hypothesis.targets[i] / hypothesis.rows[i, position])
+            statistics[i] = parameters.profiled(targets, np.full(size, statistics[i]))[position]
         super().__init__(
             effect=hypothesis.effect,
             statistic=statistics,
-            sd=hypothesis.effect_se,
+            sd=hypothesis.effect_errors,
             distribution="norm",
         )
-        self._parameters, self._hypothesis = parameters, hypothesis
+        self._hypothesis, self._is_single = hypothesis, is_single
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        rows = self._hypothesis.rows
-        symmetric = self.effect[:, None] + np.outer(self.sd, [-1, 1]) * critical_value(alpha)
-        own = np.sort(rows @ self._parameters.intervals(alpha)[self._hypothesis.involved])
-        return np.where(np.count_nonzero(rows, axis=1)[:, None] == 1, own, symmetric)
-
-
-def _own_statistic(parameters: Parameters, hypothesis: Hypothesis, row: int, wald: float) -> float:
-    (column,) = hypothesis.rows[row].nonzero()[0]
-    position, size = hypothesis.involved.nonzero()[0][column], len(parameters.values)
-    target = hypothesis.targets[row] / hypothesis.rows[row, column]
-    return parameters.profiled(np.full(size, target), np.full(size, wald))[position]
+        bounds = self.effect[:, None] + np.outer(self.sd, [-1, 1]) * critical_value(alpha)
+        rows, positions = self._hypothesis.rows[self._is_single].nonzero()
+        factors = self._hypothesis.rows[self._is_single][rows, positions, None]
+        own = self._hypothesis.parameters.intervals(alpha)[positions]
+        bounds[self._is_single] = np.sort(factors * own)
+        return bounds
 
 
 def wald_test(parameters: Parameters, given: Any, df_denom: int | None) -> ContrastResults:
     """A χ² test, or with `df_denom` an F test."""
-    statistic, df = parameters.wald(given)
+    statistic, df = Hypothesis.of(parameters, given).wald()
     if df_denom is not None:
         return ContrastResults(F=statistic / df, df_denom=df_denom, df_num=df)
     return ContrastResults(

@@ -6,11 +6,14 @@ parameters and ρ), and the designs then carry that to the coefficients exactly.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from heckselect.data.dataset import Regressors
+from heckselect.errors import warn
+from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.results.inference import Parameters, critical_value
@@ -109,16 +112,25 @@ class Local:
             [*parts, np.moveaxis(by_argument[d + 1 :].sum(axis=-1), 0, -1)], axis=-1
         )
 
-    def errors(self, gradients: Floats) -> Floats:
-        """Standard errors from (..., parameters at `positions`). NaN if one used has none."""
-        covariance = self.parameters.covariance[np.ix_(self.positions, self.positions)]
-        variances = np.vecdot(gradients @ np.nan_to_num(covariance), gradients)
-        errors, lacking = np.sqrt(np.abs(variances)), np.isnan(covariance.diagonal())
+    def errors(self, values: Floats, gradients: Floats) -> Floats:
+        """Standard errors of `values`, from (..., parameters at `positions`). NaN for none."""
+        uncertainty, positions = self._uncertainty, self.positions
+        directions = gradients @ uncertainty.basis
+        variances = uncertainty.variances(directions)
+        is_lost = uncertainty.is_undetermined(directions)
+        if self.parameters.conditioned is None:
+            is_lost |= _is_mostly_rounding(variances, uncertainty.rounding(directions))
+        if (smearing := self.target.smearing) is not None:  # values are proportional to its factor
+            shared = gradients @ smearing.covariances[positions]
+            variances = np.abs(variances + values * (2 * shared + values * smearing.variance))
+        errors, lacking = np.sqrt(variances), self.parameters.is_lacking[positions]
         # A coefficient that has run off to infinity no longer moves anything.
-        influence = np.abs(
-            gradients[..., lacking] * self.parameters.values[self.positions][lacking]
-        )
-        return np.where(influence.sum(axis=-1) > 1e-5 * errors, np.nan, errors)
+        influence = np.abs(gradients[..., lacking] * self.parameters.values[positions][lacking])
+        return np.where(is_lost | (influence.sum(axis=-1) > 1e-5 * errors), np.nan, errors)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return self.parameters.uncertainty.among(self.positions)
 
     @property
     def _is_a_likelihood(self) -> bool:
@@ -190,6 +202,15 @@ class Local:
         for slope, step in zip(gradient[len(indices) :], np.diag(steps)[:n_used], strict=False):
             np.divide(function(indices, tail + step) - base, step.sum(), out=slope)
         return base, gradient
+
+
+def _is_mostly_rounding(variances: Floats, rounding: Floats) -> Booleans:
+    if (is_lost := variances < rounding**2).any():
+        warn(
+            "Some standard errors are NaN: the regressors are nearly collinear, and this file's "
+            "format holds their covariance too coarsely. Fit and save the model again."
+        )
+    return is_lost
 
 
 def interval(values: Floats, errors: Floats, alpha: float, bounds: str) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from heckselect.blocks import Block, Sums, columns_of
 from heckselect.data.dataset import Design
+from heckselect.errors import HeckselectError
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.climb import outcome_alone
 from heckselect.estimation.fit import Fit, analytic_report
@@ -17,10 +18,12 @@ from heckselect.estimation.normality import normality_test
 from heckselect.estimation.options import FitOptions
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.results.hypotheses import Hypothesis
 from heckselect.results.inference import Parameters
 from heckselect.results.info import FitInfo, ModelInfo
 from heckselect.results.render import Section, Summary
 from heckselect.results.summary import format_rows, no_selection_test, wald
+from heckselect.types import Integers
 
 _WEAK_F, _HIGH_VIF = 10, 30
 
@@ -139,6 +142,15 @@ def _normality(fit: Fit) -> Iterator[ChiSquared]:
     yield normality_test(fit.sample, found, fit.clusters)
 
 
+def _strength(parameters: Parameters, positions: Integers) -> ChiSquared:
+    """The test of these coefficients, leaving out any level that separates the rows."""
+    rows = parameters.selecting(positions[~parameters.is_lacking[positions]])
+    try:
+        return ChiSquared("", *Hypothesis.determined_part(parameters, rows).wald())
+    except HeckselectError:  # nothing is left to test, or there are too few clusters
+        return ChiSquared("", math.nan, len(rows))
+
+
 def _identification(
     model: ModelInfo, parameters: Parameters, fit: Fit, selection: Design
 ) -> pd.DataFrame:
@@ -161,12 +173,7 @@ def _identification(
     rows = []
     positions = layout.split(np.arange(layout.size))[1][:, columns]
     for own, gram in zip(positions, fit.sample.blocks.total(block_grams)[0], strict=True):
-        own = own[np.isfinite(parameters.errors[own])]
-        test = (
-            wald("", parameters, parameters.selecting(own))
-            if len(own)
-            else ChiSquared("", math.nan, 0)
-        )
+        test = _strength(parameters, own)
         centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
         slopes = np.linalg.lstsq(centred[:-1, :-1], centred[:-1, -1], rcond=1e-12)[0]
         r2 = min(slopes @ centred[:-1, -1] / centred[-1, -1], 1 - 1e-16)

@@ -158,7 +158,7 @@ def marginal_effects(
         sums = functools.partial(_piece_sums, local, designs, changes, shares)
         values, gradients = functools.reduce(add, threaded_map(sums, pieces(rows)))
         effects.append(values.T / coverages)
-        errors.append(local.errors(gradients).T / coverages)
+        errors.append(local.errors(values, gradients).T / coverages)
     if np.isnan(errors).any():
         notes.append("An effect has no standard error if it depends on a parameter that has none.")
     index = _index(target, [change.label for change in changes])

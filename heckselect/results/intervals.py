@@ -43,19 +43,20 @@ def predict_with_errors(
     shape = (len(target.domains), max(len(target.labels), 1), len(designs.valid))
     values, errors = np.full((2, *shape), np.nan)
     d = target.layout.n_indices
+    by_domain = [Local(target, parameters, domain) for domain in target.domains]
 
     def fill(positions: Integers) -> None:
         x, z = designs.take(positions)
-        for i, domain in enumerate(target.domains):
-            local = Local(target, parameters, domain)
-            values[i][:, positions], gradient = local.values(local.indices(x, z))
+        for i, local in enumerate(by_domain):
+            predicted, gradient = local.values(local.indices(x, z))
+            values[i][:, positions] = predicted
             for j, slopes in enumerate(gradient.transpose(1, 0, 2)):
                 parts: list[Floats] = [
                     *(by_f * x for by_f in slopes[:d]),
                     slopes[d] * z,
                     slopes[d + 1 :],
                 ]
-                errors[i, j, positions] = local.errors(np.vstack(parts).T)
+                errors[i, j, positions] = local.errors(predicted[j], np.vstack(parts).T)
 
     list(threaded_map(fill, pieces(designs.valid)))
     return Prediction(

@@ -22,6 +22,7 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.ridge import profile_likelihood
 from heckselect.estimation.scales import reported_log_likelihood, to_free
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
+from heckselect.estimation.smearing import sign_of_a_level, smearing
 from heckselect.formula.variables import as_table
 from heckselect.results.base import SelectionResults
 from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
@@ -29,6 +30,7 @@ from heckselect.results.effects import MarginalEffects, marginal_effects
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.intervals import Prediction, predict_with_errors
+from heckselect.results.logarithms import Exponentiation
 from heckselect.results.prediction import LinearIndices, domain_numbers
 from heckselect.results.profile import Profile, profile_rho
 
@@ -135,7 +137,9 @@ class HeckmanResults(LinearResults):
             notes=found.notes,
             reason=fit.choice.reason,
         )
-        parameters = Parameters(layout, report.values, report.covariance, report.status)
+        parameters = Parameters(
+            layout, report.values, report.covariance, report.status, report.uncertainty
+        )
         designs = model.dataset.outcome.design, model.dataset.selection.design
         super().__init__(
             model, info, parameters, LinearIndices(*designs, *layout.split(report.values)[:2])
@@ -155,6 +159,13 @@ class HeckmanResults(LinearResults):
             return parameters
         profile = profile_likelihood(run.sample, run.estimate, parameters.errors**2)
         return replace(parameters, profile=profile)
+
+    @cached_property
+    @numerics
+    def _exponentiation(self) -> Exponentiation:
+        is_normal = self.method not in ("twostep", "pooled")
+        run = self._run
+        return Exponentiation(sign_of_a_level(run.sample), None if is_normal else smearing(run))
 
     @cached_property
     @numerics

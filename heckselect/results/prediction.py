@@ -11,6 +11,7 @@ from heckselect.blocks import threaded_map
 from heckselect.data.dataset import Design, pieces
 from heckselect.data.membership import label_name
 from heckselect.errors import HeckselectError, check_choice, check_flag, listing
+from heckselect.estimation.smearing import Smearing
 from heckselect.layout import Layout
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.outcomes.base import Outcome
@@ -61,6 +62,7 @@ class Target:
     which: str
     domains: list[int]  # [0] where the kind does not depend on a domain
     exponentiate: bool = False
+    smearing: Smearing | None = None  # where exp(outcome) is not to be taken as lognormal
 
     @classmethod
     def of(cls, layout: Layout, which: str, domain: Any, exponentiate: bool = False) -> "Target":
@@ -124,6 +126,8 @@ class Target:
     def evaluate(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
         """One domain's predictions, (labels, rows)."""
         outcome = Exponentiated() if self.exponentiate else self.layout.outcome
+        if self.smearing is not None:
+            f = f + self.smearing.log_factor
         return _predict(outcome, self.which, f, g, shared, rho)
 
     def labelled(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:

@@ -12,6 +12,7 @@ from heckselect.data.rows import describe_dropped
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.layout import tagged
+from heckselect.results.hypotheses import Hypothesis
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.render import Row, Section, Summary
@@ -112,7 +113,7 @@ def no_selection_test(model: ModelInfo, fit: FitInfo, parameters: Parameters) ->
 
 def wald(name: str, parameters: Parameters, rows: Any) -> ChiSquared:
     try:
-        return ChiSquared(name, *parameters.wald(rows))
+        return ChiSquared(name, *Hypothesis.of(parameters, rows).wald())
     except HeckselectError:
         return ChiSquared(name, math.nan, len(rows))
 
