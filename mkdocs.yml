@@ -8,6 +8,7 @@ nav:
   - Formulas and data: formulas.md
   - Inference: inference.md
   - After the fit: after-the-fit.md
+  - Saving and loading: saving.md
   - Neural indices: neural.md
   - scikit-learn: sklearn.md
   - Large data: large-data.md

@@ -51,11 +51,27 @@ def column_of(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
 
 
+def dotted_name(node: ast.AST) -> str:
+    """`a.b.c` where the node is that and nothing more, and otherwise empty."""
+    if isinstance(node, ast.Attribute) and (owner := dotted_name(node.value)):
+        return f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
 def parse_expression(code: str, table: Table, scope: Mapping[str, Any]) -> Expression:
     """Names are columns first, then the caller's variables, then the built-in functions."""
+    return _resolve(code, _Resolver(table, scope))
+
+
+def parse_closed(code: str, table: Table, objects: Mapping[str, Any]) -> Expression:
+    """Names, dotted or not, are columns or keys of `objects`. Nothing else is looked up."""
+    return _resolve(code, _ClosedResolver(table, objects))
+
+
+def _resolve(code: str, resolver: "_Resolver") -> Expression:
+    table = resolver.table
     if code in table:
         return Expression(code, ast.Name(code, ast.Store()), (code,), (code,))
-    resolver = _Resolver(table, scope)
     tree = resolver.visit(parse_python(code, table))
     if not resolver.variables:
         raise table.unknown_name(code)
@@ -102,8 +118,8 @@ class _Resolver(ast.NodeTransformer):
         return self._object(node.id, value)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        dotted = ast.unparse(node)
-        if dotted in self.table:
+        dotted = dotted_name(node)
+        if dotted and dotted in self.table:
             return self._column(dotted)
         if (stata := _STATA_PREFIX.fullmatch(dotted)) and stata["name"] in self.table:
             meant = stata["name"] if stata["prefix"] == "c" else f"C({stata['name']})"
@@ -126,7 +142,8 @@ class _Resolver(ast.NodeTransformer):
                 node.func = self.visit(node.func)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(argument) for argument in node.keywords]
-        if ast.unparse(node.func).rpartition(".")[2] in HANDLE_MISSING:
+        name = node.func.attr if isinstance(node.func, ast.Attribute) else dotted_name(node.func)
+        if name.rpartition(".")[2] in HANDLE_MISSING:
             self.optional.update(filter(None, map(column_of, ast.walk(node))))
         return node
 
@@ -153,3 +170,28 @@ class _Resolver(ast.NodeTransformer):
         is_stateful = hasattr(value, "__patsy_stateful_transform__")
         self.objects[name] = from_patsy(value) if is_stateful else value
         return ast.Name(name, ast.Load())
+
+
+class _ClosedResolver(_Resolver):
+    """`np.log` is one name here, so no module is needed to reach it."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self.table:
+            return self._column(node.id)
+        return self._object(node.id, self._listed(node.id))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        dotted = dotted_name(node)
+        if dotted and dotted in self.table:
+            return self._column(dotted)
+        if dotted and dotted in self.scope:
+            return self._object(dotted, self.scope[dotted])
+        node.value = self.visit(node.value)
+        return node
+
+    def _listed(self, name: str) -> Any:
+        if name not in self.scope:
+            raise HeckselectError(f"`{name}` is not among its columns, functions and constants")
+        return self.scope[name]
+
+    _function = _listed

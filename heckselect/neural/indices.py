@@ -128,22 +128,33 @@ def _extractor_from_state(own: dict[str, Any], module: nn.Module | None, where: 
             f"In the saved model, {where} has {needs}. Pass `extractor` as the model took it."
         )
     n_folds, _, n_features = own["heads"].shape
-    extractor: Extractor
-    if module is None:
-        with torch.device("meta"):  # so that nothing is drawn, or allocated beyond the weights
-            extractor = Perceptrons(n_folds, len(own["center"]), own["hidden"])
-    else:
-        extractor = Copies(n_folds, module, n_features - 1)
     weights = {
         key.removeprefix("weights."): torch.tensor(values)
         for key, values in own.items()
         if key.startswith("weights.")
     }
+    extractor: Extractor
     try:
+        if module is None:
+            with torch.device("meta"):  # so that nothing is drawn, or allocated beyond the weights
+                extractor = Perceptrons(n_folds, len(own["center"]), own["hidden"])
+        else:
+            _refuse_other_weights(weights, module, n_folds)
+            extractor = Copies(n_folds, module, n_features - 1)
         extractor.load_state_dict(weights, assign=module is None)
     except RuntimeError as error:
         raise HeckselectError(f"The extractor of {where} is not the saved one: {error}") from error
     return _for_prediction(extractor)
+
+
+def _refuse_other_weights(weights: Mapping[str, Tensor], module: nn.Module, n_folds: int) -> None:
+    """Try the folds on one copy, so that a small file cannot ask for many copies of a large one."""
+    trial = copy.deepcopy(module).cpu()
+    for fold in range(n_folds):
+        prefix = f"copies.{fold}."
+        trial.load_state_dict(
+            {key.removeprefix(prefix): t for key, t in weights.items() if key.startswith(prefix)}
+        )
 
 
 def _for_prediction(extractor: Extractor) -> Extractor:

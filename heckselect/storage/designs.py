@@ -1,7 +1,7 @@
-"""Designs as plain values. A loaded formula can call known functions and the caller's only."""
+"""Designs as plain values, and the designs that are rebuilt from them."""
 
-import ast
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -13,147 +13,123 @@ from heckselect.data.dataset import Design
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
 from heckselect.formula.design import FormulaDesign
-from heckselect.formula.expression import Expression, parse_expression
+from heckselect.formula.expression import Expression, parse_closed
 from heckselect.formula.factors import Factor
 from heckselect.formula.functions import BUILTINS
-from heckselect.storage.values import UnsavableError, encode
+from heckselect.storage.formulas.compiler import Compiler, ConstantBudget
+from heckselect.storage.formulas.operations import FUNCTIONS
+from heckselect.storage.schema import DesignState, ExpressionState, FactorState
+from heckselect.storage.values import UnsavableError, as_loaded
 
-# Each of these computes a value from its arguments, and none calls, opens or imports by name.
-_NUMPY = (
-    "clip column_stack digitize isin linspace max mean median "
-    "min nan_to_num percentile quantile round select std where"
-)
+_SHOWN_CHARACTERS = 200
+
+# The functions that a file can name. `save` recognises them here, whatever the formula calls them.
 KNOWN: dict[str, Any] = {
     **{name: value for name, value in BUILTINS.items() if not isinstance(value, ModuleType)},
-    **{f"np.{name}": value for name, value in vars(np).items() if isinstance(value, np.ufunc)},
-    **{f"np.{name}": getattr(np, name) for name in _NUMPY.split()},
-    **{f"pd.{name}": getattr(pd, name) for name in ("cut", "isna", "notna", "to_numeric")},
+    **{name: getattr(np, name[3:]) for name in FUNCTIONS if name.startswith("np.")},
+    **{name: getattr(pd, name[3:]) for name in FUNCTIONS if name.startswith("pd.")},
 }
-_METHODS = frozenset(
-    [
-        "abs",
-        "astype",
-        "between",
-        "cat",
-        "clip",
-        "codes",
-        "contains",
-        "day",
-        "dayofweek",
-        "dt",
-        "endswith",
-        "fillna",
-        "hour",
-        "isin",
-        "isna",
-        "isnull",
-        "len",
-        "lower",
-        "map",
-        "mask",
-        "max",
-        "mean",
-        "median",
-        "min",
-        "month",
-        "notna",
-        "notnull",
-        "quantile",
-        "quarter",
-        "replace",
-        "round",
-        "startswith",
-        "std",
-        "str",
-        "strip",
-        "sum",
-        "upper",
-        "values",
-        "var",
-        "where",
-        "year",
-    ]
-)
 
 
-def design_to_state(design: Design) -> dict[str, Any]:
+@dataclass(frozen=True)
+class LoadedExpression(Expression):
+    """A compiled expression, with the state that it came from, for saving it again."""
+
+    state: ExpressionState = field(kw_only=True)
+
+
+def design_to_state(design: Design) -> DesignState:
     if isinstance(design, ArrayDesign):
         return {"names": design.names, "is_named": design.is_named, "argument": design.argument}
     assert isinstance(design, FormulaDesign)
-    factors = [_factor_to_state(factor) for factor in design.factors.values()]
+    budget = ConstantBudget()
     return {
         "names": design.names,
-        "factors": factors,
+        "factors": [_factor_to_state(factor, budget) for factor in design.factors.values()],
         "products": design.products,
         "where": design.where,
     }
 
 
-def design_from_state(state: dict[str, Any], supplied: Mapping[str, Any]) -> Design:
+def design_from_state(state: DesignState, supplied: Mapping[str, Any]) -> Design:
     if "factors" not in state:
         return ArrayDesign(state["names"], state["is_named"], state["argument"])
-    factors = {item["code"]: _factor_from_state(item, supplied) for item in state["factors"]}
+    budget = ConstantBudget()
+    factors = {f["code"]: _factor_from_state(f, supplied, budget) for f in state["factors"]}
     return FormulaDesign(state["names"], factors, state["products"], state["where"])
 
 
-def _factor_to_state(factor: Factor) -> dict[str, Any]:
-    expression = factor.expression
-    _refuse_unknown_methods(expression, "cannot be saved. Put that step in a function of your own")
-    known, constants, own = {}, {}, []
-    for name, value in expression.objects.items():
-        if key := next((key for key, candidate in KNOWN.items() if candidate is value), None):
-            known[name] = key
-            continue
-        try:
-            encode(value, {})
-            constants[name] = value
-        except UnsavableError:
-            own.append(name)
+def _factor_to_state(factor: Factor, budget: ConstantBudget) -> FactorState:
     return {
-        "code": expression.code,
-        "variables": expression.variables,
-        "known": known,
-        "constants": constants,
-        "own": own,
-        "memory": factor.memory,
+        **_expression_to_state(factor, budget),
         "levels": factor.levels,
         "width": factor.width,
         "categories": factor.categories,
     }
 
 
-def _factor_from_state(state: dict[str, Any], supplied: Mapping[str, Any]) -> Factor:
+def _factor_from_state(
+    state: FactorState, supplied: Mapping[str, Any], budget: ConstantBudget
+) -> Factor:
     if absent := [name for name in state["own"] if name not in supplied]:
         raise HeckselectError(
             f"The term `{state['code']}` uses {listing(absent)}, which a file cannot hold. If you "
             f'trust it, supply it: load(path, functions={{"{absent[0]}": ...}}).'
         )
-    objects = {name: KNOWN[key] for name, key in state["known"].items()}
-    objects |= state["constants"] | {name: supplied[name] for name in state["own"]}
-    # Stand-in modules hold only the names above, so the real NumPy and pandas are out of reach.
-    root = ModuleType("scope")
-    vars(root).update(np=ModuleType("np"), pd=ModuleType("pd"))
-    for name, value in objects.items():
-        *path, last = name.split(".")
-        module = root
-        for part in path:
-            module = vars(module).setdefault(part, ModuleType(part))
-            if not isinstance(module, ModuleType):
-                raise ValueError(f"`{name}` is not in a module")
-        vars(module)[last] = value
-    if any(part.startswith("__") for name in objects for part in name.split(".")):
-        raise ValueError("a formula names a special attribute")
-    table = Table({name: np.zeros(0) for name in state["variables"]})
-    expression = parse_expression(state["code"], table, vars(root))
-    _refuse_unknown_methods(expression, "is not allowed in a saved model")
-    if strangers := [n for n in expression.objects if n not in objects and n not in KNOWN]:
-        raise HeckselectError(f"`{strangers[0]}` is not allowed in a saved model.")
-    return Factor(expression, state["memory"], state["levels"], state["width"], state["categories"])
+    try:
+        expression = _compile(state, state["width"], supplied, budget)
+    except Exception as error:  # steps on constants run, and can fail in any way
+        raise _refusal(state["code"], "is not allowed in a saved model", error) from error
+    # The compiled expression holds what its calls learned. Their positions count from 0.
+    memory = {key: value for key, value in state["memory"].items() if key < 0}
+    return Factor(expression, memory, state["levels"], state["width"], state["categories"])
 
 
-def _refuse_unknown_methods(expression: Expression, verdict: str) -> None:
-    for node in ast.walk(expression.tree):
-        if isinstance(node, ast.Attribute) and node.attr not in _METHODS:
-            raise HeckselectError(
-                f"The term `{expression.code}` uses `.{node.attr}`, which {verdict}."
-            )
+def _expression_to_state(factor: Factor, budget: ConstantBudget) -> ExpressionState:
+    expression = factor.expression
+    if isinstance(expression, LoadedExpression):
+        return expression.state
+    known, constants, own = {}, {}, []
+    for name, value in expression.objects.items():
+        if key := next((key for key, candidate in KNOWN.items() if candidate is value), None):
+            known[name] = key
+            continue
+        try:
+            constants[name] = as_loaded(value)
+        except UnsavableError:
+            own.append(name)
+    state: ExpressionState = {
+        "code": expression.code,
+        "variables": expression.variables,
+        "known": known,
+        "constants": constants,
+        "own": own,
+        "memory": as_loaded(factor.memory),
+    }
+    try:
+        _compile(state, factor.width, expression.objects, budget)
+    except Exception as error:  # as when loading
+        advice = " Put that step in a function of your own, or in a column of the data."
+        raise _refusal(expression.code, "cannot be saved", error, advice) from error
+    return state
+
+
+def _compile(
+    state: ExpressionState, width: int, supplied: Mapping[str, Any], budget: ConstantBudget
+) -> LoadedExpression:
+    own = {name: supplied[name] for name in state["own"]}
+    if modules := [name for name, value in own.items() if isinstance(value, ModuleType)]:
+        raise HeckselectError(f"`{modules[0]}` is a whole module")
+    known = {name: KNOWN[key] for name, key in state["known"].items()}
+    objects = known | state["constants"] | own
+    if len(objects) != len(known) + len(state["constants"]) + len(own):
+        raise HeckselectError("a name in it has two meanings")
+    table = Table(pd.DataFrame(columns=state["variables"]))
+    source = parse_closed(state["code"], table, objects)
+    compiled = Compiler(source, state["known"], own, state["memory"], width, budget).compile()
+    return LoadedExpression(**vars(compiled), state=state)
+
+
+def _refusal(code: str, verdict: str, error: Exception, advice: str = "") -> HeckselectError:
+    reason = str(error)[:_SHOWN_CHARACTERS].rstrip(".")
+    return HeckselectError(f"The term `{code[:_SHOWN_CHARACTERS]}` {verdict}: {reason}.{advice}")

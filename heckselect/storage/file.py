@@ -3,14 +3,19 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
 from heckselect.errors import HeckselectError
 from heckselect.results.base import SelectionResults
+from heckselect.storage.archive import DOCUMENT, Archive
+from heckselect.storage.checks import RefusedError, check_state
 from heckselect.storage.results import results_from_state, results_to_state
 from heckselect.storage.values import Arrays, decode, encode
 
@@ -25,17 +30,25 @@ def save(results: SelectionResults, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "results": encode(results_to_state(results), arrays),
     }
-    arrays["document"] = np.frombuffer(json.dumps(document).encode(), np.uint8)
+    arrays[DOCUMENT] = np.frombuffer(json.dumps(document).encode(), np.uint8)
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir() or path.is_dir():
         raise HeckselectError(f"Cannot save to {path}: give a file name in a folder that exists.")
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft, is_replacing = path.with_name(f".{path.name}.{secrets.token_hex(4)}"), path.exists()
+    # The draft is private until it has the older file's permissions.
+    opener = partial(os.open, mode=0o600 if is_replacing else 0o666)
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=opener) as file:
             np.savez_compressed(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
+        with ZipFile(draft) as written:
+            _checked_document(Archive(written, draft.stat().st_size), path)
+        if is_replacing:
+            shutil.copymode(path, draft)
         draft.replace(path)
+    except RefusedError as error:
+        raise HeckselectError(f"This model cannot be saved: {error}.") from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -58,21 +71,30 @@ def load(
     path = Path(path).expanduser()
     with path.open("rb") as file:
         try:
-            arrays = dict(np.load(file, allow_pickle=False))
-            document = json.loads(arrays["document"].tobytes())
-            if document["format"] != FORMAT:
-                raise ValueError("it is in another format")
-            if document["version"] > VERSION:
-                raise HeckselectError(
-                    f"{path} is in format {document['version']}, and this heckselect reads up to "
-                    f"{VERSION}. Upgrade heckselect."
-                )
-            return results_from_state(
-                decode(document["results"], arrays), functions or {}, extractor
-            )
+            archive = Archive(ZipFile(file), path.stat().st_size)
+            state = decode(_checked_document(archive, path), archive.read)
+            return results_from_state(state, functions or {}, extractor)
         except HeckselectError:
             raise
+        except RefusedError as error:
+            raise HeckselectError(
+                f"{path} is damaged, or was not written by res.save(): {error}."
+            ) from error
         except Exception as error:  # damage can surface anywhere in zip, JSON or the content
             raise HeckselectError(
                 f"{path} is damaged, or was not written by res.save() ({type(error).__name__})."
             ) from error
+
+
+def _checked_document(archive: Archive, path: Path) -> Any:
+    """The encoded results, checked against their arrays' headers before any array is read."""
+    document = json.loads(archive.read_document())
+    if document["format"] != FORMAT:
+        raise RefusedError("it is in another format")
+    if document["version"] > VERSION:
+        raise HeckselectError(
+            f"{path} is in format {document['version']}, and this heckselect reads up to "
+            f"{VERSION}. Upgrade heckselect."
+        )
+    check_state(decode(document["results"], archive.reserve))
+    return document["results"]

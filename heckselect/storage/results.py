@@ -1,7 +1,4 @@
-"""A result as plain values, and the result that is rebuilt from them.
-
-The keys here are the file's format. Changing one needs a new version and a migration.
-"""
+"""A result as plain values, and the result that is rebuilt from them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,12 +17,7 @@ from heckselect.results.info import ChiSquared, Findings, FitInfo, ModelInfo
 from heckselect.results.linear import LinearResults
 from heckselect.results.prediction import LinearIndices
 from heckselect.storage.designs import design_from_state, design_to_state
-
-_MODEL = (
-    "formula endog_names selection_name nobs nobs_selected "
-    "domain_sizes dropped weighting likelihood intercept excluded roles variables"
-)
-_FIT = "method cov_type converged iterations n_free n_clusters alerts notes"
+from heckselect.storage.schema import FitState, ModelState, ResultsState
 
 
 def _no_rows(*_: Any, **__: Any) -> NoReturn:
@@ -83,8 +75,8 @@ def results_to_state(results: Any) -> dict[str, Any]:
         "levels": layout.outcome.levels,
         "columns": (layout.outcome_columns, layout.selection_columns),
         "domains": layout.domains,
-        "model": {name: getattr(results._info, name) for name in _MODEL.split()},
-        "fit": {name: getattr(results._fit, name) for name in _FIT.split()},
+        "model": {name: getattr(results._info, name) for name in ModelState.__annotations__},
+        "fit": {name: getattr(results._fit, name) for name in FitState.__annotations__},
         "values": parameters.values,
         "covariance": parameters.covariance,
         "status": parameters.status,
@@ -96,27 +88,26 @@ def results_to_state(results: Any) -> dict[str, Any]:
     }
 
 
-def results_from_state(
-    state: dict[str, Any], functions: Mapping[str, Any], extractor: Any
-) -> SelectionResults:
+def layout_from_state(state: ResultsState) -> Layout:
     outcome = OUTCOMES[state["outcome"]](levels=state["levels"])
     outcome_columns, selection_columns = state["columns"]
-    layout = Layout(outcome, outcome_columns, selection_columns, state["domains"])
+    return Layout(outcome, outcome_columns, selection_columns, state["domains"])
+
+
+def results_from_state(
+    state: ResultsState, functions: Mapping[str, Any], extractor: Any
+) -> SelectionResults:
+    """`state` must have passed `check_state`."""
+    layout = layout_from_state(state)
     parameters = Parameters(layout, state["values"], state["covariance"], state["status"])
-    if parameters.covariance.shape != 2 * parameters.values.shape or len(parameters.values) != len(
-        parameters.names
-    ):
-        raise ValueError("the estimates do not match their names")
     llf, aic, bic = state["criteria"]
     findings = Findings(
         llf, aic, bic, tuple(ChiSquared(*test) for test in state["tests"]), state["notes"]
     )
-    x, z = (design and design_from_state(design, functions) for design in state["designs"])
+    x, z = (None if d is None else design_from_state(d, functions) for d in state["designs"])
     variables = {name: Variable(*parts) for name, parts in state["model"]["variables"].items()}
-    model, fit = (
-        LoadedModel(ModelInfo(layout, **state["model"] | {"variables": variables})),
-        FitInfo(**state["fit"]),
-    )
+    model_fields: dict[str, Any] = {**state["model"], "variables": variables}
+    model, fit = LoadedModel(ModelInfo(layout, **model_fields)), FitInfo(**state["fit"])
     if (neural := state["neural"]) is not None:
         rebuild = import_extra("heckselect.neural.indices", "neural").indices_from_state
         networks, history = (
@@ -127,5 +118,6 @@ def results_from_state(
         return kind(model, fit, parameters, networks, findings, history)
     if extractor is not None:
         raise HeckselectError("`extractor` is for a neural model, and this one is linear.")
+    assert x and z
     indices = LinearIndices(x, z, *layout.split(parameters.values)[:2])
     return LoadedResults(model, fit, parameters, indices, findings=findings)

@@ -1,6 +1,7 @@
 """Plain values as JSON, with arrays kept beside it."""
 
 import datetime
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,24 +43,33 @@ def encode(value: Any, arrays: Arrays) -> Any:
     raise UnsavableError(f"A value of type {type(value).__name__} cannot be saved: {value!r}.")
 
 
-def decode(value: Any, arrays: Arrays) -> Any:
+def decode(value: Any, array_named: Callable[[str], np.ndarray]) -> Any:
     match value:
         case list():
-            return [decode(item, arrays) for item in value]
-        case {"tuple": items}:
-            return tuple(decode(items, arrays))
-        case {"dict": items}:
-            return dict(decode(items, arrays))
-        case {"array": name}:
-            return arrays[name]
+            return [decode(item, array_named) for item in value]
+        case {"tuple": list(items)}:
+            return tuple(decode(items, array_named))
+        case {"dict": list(items)}:
+            return dict(decode(items, array_named))
+        case {"array": str(name)}:
+            return array_named(name)
         case {"interval": parts}:
-            return pd.Interval(*decode(parts, arrays))
-        case {"period": [ordinal, frequency]}:
+            return pd.Interval(*decode(parts, array_named))
+        case {"period": [int(ordinal), str(frequency)]}:
             return pd.Period(ordinal=ordinal, freq=frequency)
+        case {"timestamp": "NaT"}:
+            return pd.NaT
         case {"timestamp": text}:
+            datetime.datetime.fromisoformat(text)  # pandas alone would also look up named zones
             return pd.Timestamp(text)
         case {"date": text}:
             return datetime.date.fromisoformat(text)
         case dict():
             raise ValueError(f"unknown tag {list(value)}")
     return value
+
+
+def as_loaded(value: Any) -> Any:
+    """The value as it comes back from a file."""
+    arrays: Arrays = {}
+    return decode(encode(value, arrays), arrays.__getitem__)

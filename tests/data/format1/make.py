@@ -59,8 +59,8 @@ def fits():
     yield (
         "splines",
         with_terms(
-            "bs(x2, df=4) + cr(z1, df=3, constraints='center') + cc(u, df=3, constraints='center')"
-            " + standardize(k):center(n)"
+            "bs(x2, df=4) + cr(z1, df=3, constraints='center') "
+            "+ cc(u, df=3, constraints='center') + standardize(k):center(n)"
         ),
     )
     yield "tensor", with_terms("te(cr(x2, df=3), cc(u, df=3), constraints='center')")
@@ -73,13 +73,15 @@ def fits():
     yield (
         "own",
         with_terms(
-            "hinge(x2, kink) + pd.cut(z1, edges) + g.map(names) + I(day > start) + np.sin(np.pi * u)"
+            "hinge(x2, kink) + pd.cut(z1, edges) + g.map(names) + I(day > start)"
+            " + np.sin(np.pi * u)"
         ),
     )
     yield (
         "methods",
         with_terms(
-            "v.fillna(v.median()) + v.isna() + x2.clip(x2.quantile(0.1), upper=x2.mean() + x2.std())"
+            "v.fillna(v.median()) + v.isna()"
+            " + x2.clip(x2.quantile(0.1), upper=x2.mean() + x2.std())"
             " + job.str.lower().str.contains('cook|chef') + g.isin(['a']) + grade.cat.codes"
             " + C(day.dt.year) + np.where(k > 1, np.log1p(u), 0) + u.between(0.2, 0.5).astype(int)"
         ),

@@ -1,0 +1,157 @@
+"""Whether the parts of a stored result fit together.
+
+Only the shapes and types of arrays are used, so a file is checked before its arrays are read.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from heckselect.layout import Layout
+from heckselect.storage.formulas.plain import MAX_VALUES, cells
+from heckselect.storage.results import layout_from_state
+from heckselect.storage.schema import (
+    DesignState,
+    FactorState,
+    FormulaDesignState,
+    NeuralState,
+    ResultsState,
+    conforms,
+)
+from heckselect.types import Floats
+
+MAX_TERM_CHARACTERS = 100_000
+MAX_EQUATION_CHARACTERS = 1_000_000
+MAX_FOLDS = MAX_LAYERS = 1000
+MAX_LAYER_WIDTH = 100_000
+MAX_EPOCHS = 1_000_000
+
+
+class RefusedError(Exception):
+    """The reason why a file is not read or written. `load` and `save` put it in a sentence."""
+
+
+def check_state(state: Any) -> None:
+    for name, kind in ResultsState.__annotations__.items():
+        _require(conforms(state[name], kind), f"its `{name}` has the wrong form")
+    layout = layout_from_state(state)
+    _check_estimates(state, layout)
+    _require(len(state["designs"]) == 2, "it does not have two equations")
+    for side, design in enumerate(state["designs"]):
+        if design is not None and "factors" in design:
+            _check_formula(design)
+        if state["neural"] is None:
+            _check_linear(design, state, side)
+    if state["neural"] is not None:
+        _check_neural(state["neural"], state["designs"], layout)
+
+
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise RefusedError(fault)
+
+
+def _check_estimates(state: ResultsState, layout: Layout) -> None:
+    outcome, n_levels = layout.outcome, len(state["levels"])
+    least_levels = 0 if outcome.is_linear else 2
+    _require(n_levels >= least_levels, "its outcome has too few levels")
+    _require(state["outcome"] != "binary" or n_levels == 2, "its outcome has too many levels")
+    _require(0 < len(layout.domains) == len(state["model"]["domain_sizes"]), "its domains differ")
+    size = layout.size + len(layout.derived_names)
+    _require(
+        state["values"].shape == (size,)
+        and state["covariance"].shape == (size, size)
+        and all(0 <= position < size for position in state["status"]),
+        "the estimates do not match their names",
+    )
+
+
+def _check_linear(design: DesignState | None, state: ResultsState, side: int) -> None:
+    columns, roles = state["columns"][side], state["model"]["roles"]
+    fault = "an equation's columns are not those of the estimates"
+    _require(design is not None and design["names"] == columns, fault)
+    is_formula = design is not None and "factors" in design
+    _require(roles is None if is_formula else roles and len(roles[side]) == len(columns), fault)
+
+
+def _check_formula(design: FormulaDesignState) -> None:
+    factors = {factor["code"]: factor for factor in design["factors"]}
+    lengths = [len(factor["code"]) for factor in design["factors"]]
+    _require(
+        max(lengths, default=0) <= MAX_TERM_CHARACTERS and sum(lengths) <= MAX_EQUATION_CHARACTERS,
+        f"a term has more than {MAX_TERM_CHARACTERS:,} characters, or an equation more than "
+        f"{MAX_EQUATION_CHARACTERS:,}",
+    )
+    for factor in design["factors"]:
+        variables = factor["variables"]
+        _require(0 < len(variables) <= len(factor["code"]), "a term does not match its variables")
+        _require(set(factor["categories"]) <= set(variables), "a term has others' categories")
+        labels = [value for key, value in factor["memory"].items() if key < 0]
+        _require(conforms(labels, list[dict[str, list[Hashable]]]), "a term's labels are damaged")
+        most_columns = 1 if factor["code"] in variables else len(design["names"])
+        _require(1 <= factor["width"] <= max(most_columns, 1), "a term is wider than its equation")
+    _require(
+        sum(_array_cells(factor["constants"]) for factor in design["factors"]) <= MAX_VALUES,
+        f"an equation has more than {MAX_VALUES:,} constant values",
+    )
+    n_columns = 0
+    for product in design["products"]:
+        _require(len(dict(product)) == len(product), "a term is multiplied by itself")
+        n_columns += math.prod(_width(factors[code], contrast) for code, contrast in product)
+    _require(n_columns == len(design["names"]), "an equation's terms do not make its columns")
+
+
+def _width(factor: FactorState, contrast: Floats | None) -> int:
+    levels, fault = factor["levels"], "a contrast does not fit its factor"
+    if levels is None or contrast is None:
+        _require(levels is None and contrast is None, fault)
+        return factor["width"]
+    _require(contrast.shape[1:] == (len(levels),) and len(contrast) and factor["width"] == 1, fault)
+    return len(contrast)
+
+
+def _array_cells(value: object) -> int:
+    if isinstance(value, dict):
+        return _array_cells(list(value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(_array_cells, value))
+    return cells(value.shape) if isinstance(value, np.ndarray) else 0
+
+
+def _check_neural(neural: NeuralState, designs: list[DesignState | None], layout: Layout) -> None:
+    _require(
+        all(
+            column.ndim == 1 and len(column) <= MAX_EPOCHS for column in neural["history"].values()
+        ),
+        f"its history is not a table of at most {MAX_EPOCHS:,} epochs",
+    )
+    indices = neural["indices"]
+    _require(isinstance(indices["shares_inputs"], bool), "its networks have the wrong form")
+    n_outputs = {"f.": layout.n_indices, "g.": len(layout.domains)}
+    for prefix, design in zip(n_outputs, designs, strict=True):
+        own = {key.removeprefix(prefix): v for key, v in indices.items() if key.startswith(prefix)}
+        _check_network(own, design, n_outputs[prefix])
+
+
+def _check_network(network: Mapping[str, Any], design: DesignState | None, n_outputs: int) -> None:
+    heads, hidden, fault = network["heads"], network["hidden"], "a network has the wrong form"
+    _require(conforms(heads, Floats) and heads.ndim == 3 and heads.shape[1] == n_outputs, fault)
+    _require(conforms(network["batch_size"], int) and network["batch_size"] > 0, fault)
+    _require(conforms(hidden, list[int] | None), fault)
+    weights = [values for key, values in network.items() if key.startswith("weights.")]
+    _require(conforms(weights, list[np.ndarray]), fault)
+    _require(0 < len(heads) <= MAX_FOLDS, f"a network must have 1 to {MAX_FOLDS:,} folds")
+    if design is None:
+        _require(hidden is None and "center" not in network, fault)
+        return
+    n_inputs = sum(name != "Intercept" for name in design["names"])
+    for values in (network["center"], network["spread"]):
+        _require(conforms(values, Floats) and values.shape == (n_inputs,), fault)
+    if hidden is not None:
+        _require(
+            len(hidden) <= MAX_LAYERS and all(0 < width <= MAX_LAYER_WIDTH for width in hidden),
+            f"a network may have {MAX_LAYERS:,} layers, of 1 to {MAX_LAYER_WIDTH:,} units",
+        )
+        _require(heads.shape[2] == 1 + n_inputs + sum(hidden[-1:]), fault)
