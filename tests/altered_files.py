@@ -23,7 +23,7 @@ def write(path, document, arrays):
 def with_state(source, target, change):
     """A copy of a file, after `change` has altered its decoded results in place."""
     document, arrays = read(source)
-    state = decode(document["results"], arrays.__getitem__)
+    state = decode(document["results"], arrays)
     change(state)
     arrays = {}
     return write(target, document | {"results": encode(state, arrays)}, arrays)
@@ -35,6 +35,7 @@ def with_term(source, target, code, **fields):
     def change(state):
         design = state["designs"][0]
         next(f for f in design["factors"] if f["code"] == "x1").update(code=code, **fields)
+        state["model"]["variables"] = {}
         design["products"] = tuple(
             ((code, None),) if product == (("x1", None),) else product
             for product in design["products"]

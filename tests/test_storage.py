@@ -165,16 +165,14 @@ def mutate(document, arrays, rng):
 
 def fuzz_documents(seed, n_files, folder):
     """How many of the altered files were usable. Any error but ours is raised."""
-    rng, rows, n_usable = random.Random(seed), stored_models.new_rows(), 0
+    rng, n_usable = random.Random(seed), 0
     for _ in range(n_files):
         name = rng.choice(STORED)
         document, arrays = read(stored_models.FOLDER / f"{name}.heck")
         mutate(document, arrays, rng)
         try:
             res = stored_models.load(name, write(folder / "m", document, arrays))
-            res.summary().as_text()
-            res.predict(stored_models.inputs(name, rows), "selection")
-            res.predict(stored_models.inputs(name, rows))
+            stored_models.observed(name, res)
             n_usable += 1
         except hs.HeckselectError:
             pass

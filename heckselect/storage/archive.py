@@ -18,39 +18,23 @@ MAX_ARRAY_BYTES = 2 * 2**30
 MAX_EXPANSION = 4
 
 
-@dataclass
+@dataclass(frozen=True)
 class Archive:
     entries: ZipFile
     file_bytes: int
-    _reserved: set[str] = field(default_factory=set, init=False)
-    _reserved_bytes: int = field(default=0, init=False)
 
     def read_document(self) -> bytes:
-        if _bytes(self._outline(DOCUMENT)) > MAX_DOCUMENT_BYTES:
+        if _bytes(self.outline(DOCUMENT)) > MAX_DOCUMENT_BYTES:
             raise RefusedError(
                 f"its names, levels and constants take more than {MAX_DOCUMENT_BYTES / 2**20:g} MiB"
             )
-        return self.read(DOCUMENT).tobytes()
+        return self[DOCUMENT].tobytes()
 
-    def reserve(self, name: str) -> np.ndarray:
-        """Count an array against the limit, and give its outline without reading it."""
-        if name in self._reserved:
-            raise RefusedError("it uses one array twice")
-        outline = self._outline(name)
-        self._reserved.add(name)
-        self._reserved_bytes += _bytes(outline)
-        if self._reserved_bytes > max(MAX_ARRAY_BYTES, MAX_EXPANSION * self.file_bytes):
-            raise RefusedError(
-                f"its arrays take more than {MAX_ARRAY_BYTES / 2**30:g} GiB, and more than "
-                f"{MAX_EXPANSION} times the size of the file"
-            )
-        return outline
-
-    def read(self, name: str) -> np.ndarray:
+    def __getitem__(self, name: str) -> np.ndarray:
         with self.entries.open(f"{name}.npy") as entry:
             return npy.read_array(entry, allow_pickle=False)
 
-    def _outline(self, name: str) -> np.ndarray:
+    def outline(self, name: str) -> np.ndarray:
         """An array of the stored one's shape and type, which takes no memory."""
         info = self.entries.getinfo(f"{name}.npy")
         # zipfile unpacks other methods, and NumPy reads later headers, with no limit on size.
@@ -66,6 +50,28 @@ class Archive:
         if math.prod(shape) * dtype.itemsize != data_bytes:
             raise RefusedError("an array is not of the size that its header gives")
         return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+@dataclass
+class Outlines:
+    """Gives each array's outline in place of the array, and counts it against the limit."""
+
+    archive: Archive
+    _reserved: set[str] = field(default_factory=set, init=False)
+    _reserved_bytes: int = field(default=0, init=False)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name in self._reserved:
+            raise RefusedError("it uses one array twice")
+        outline = self.archive.outline(name)
+        self._reserved.add(name)
+        self._reserved_bytes += _bytes(outline)
+        if self._reserved_bytes > max(MAX_ARRAY_BYTES, MAX_EXPANSION * self.archive.file_bytes):
+            raise RefusedError(
+                f"its arrays take more than {MAX_ARRAY_BYTES / 2**30:g} GiB, and more than "
+                f"{MAX_EXPANSION} times the size of the file"
+            )
+        return outline
 
 
 def _bytes(outline: np.ndarray) -> int:

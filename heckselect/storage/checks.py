@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from heckselect.layout import Layout
+from heckselect.results.summary import _COVARIANCES
 from heckselect.storage.formulas.plain import MAX_VALUES, cells
 from heckselect.storage.results import layout_from_state
 from heckselect.storage.schema import (
@@ -27,6 +28,7 @@ MAX_EQUATION_CHARACTERS = 1_000_000
 MAX_FOLDS = MAX_LAYERS = 1000
 MAX_LAYER_WIDTH = 100_000
 MAX_EPOCHS = 1_000_000
+_HISTORY = ("stage", "epoch", "train_loss", "validation_loss", "is_best")
 
 
 class RefusedError(Exception):
@@ -38,6 +40,7 @@ def check_state(state: Any) -> None:
         _require(conforms(state[name], kind), f"its `{name}` has the wrong form")
     layout = layout_from_state(state)
     _check_estimates(state, layout)
+    _require(state["fit"]["cov_type"] in _COVARIANCES, "its covariance is of no known type")
     _require(len(state["designs"]) == 2, "it does not have two equations")
     for side, design in enumerate(state["designs"]):
         if design is not None and "factors" in design:
@@ -71,9 +74,17 @@ def _check_estimates(state: ResultsState, layout: Layout) -> None:
 def _check_linear(design: DesignState | None, state: ResultsState, side: int) -> None:
     columns, roles = state["columns"][side], state["model"]["roles"]
     fault = "an equation's columns are not those of the estimates"
-    _require(design is not None and design["names"] == columns, fault)
-    is_formula = design is not None and "factors" in design
-    _require(roles is None if is_formula else roles and len(roles[side]) == len(columns), fault)
+    if design is None or design["names"] != columns:
+        raise RefusedError(fault)
+    if "factors" in design:
+        _require(roles is None, fault)
+        variables = {name for factor in design["factors"] for name in factor["variables"]}
+    elif roles is None or len(roles[side]) != len(columns):
+        raise RefusedError(fault)
+    else:
+        variables = set(filter(None, roles[side]))
+    described = state["model"]["variables"]  # none are, where the rows were not in memory
+    _require(not described or variables <= set(described), "a variable is not described")
 
 
 def _check_formula(design: FormulaDesignState) -> None:
@@ -127,6 +138,7 @@ def _check_neural(neural: NeuralState, designs: list[DesignState | None], layout
         ),
         f"its history is not a table of at most {MAX_EPOCHS:,} epochs",
     )
+    _require(set(_HISTORY) <= set(neural["history"]), "its history lacks a column")
     indices = neural["indices"]
     _require(isinstance(indices["shares_inputs"], bool), "its networks have the wrong form")
     n_outputs = {"f.": layout.n_indices, "g.": len(layout.domains)}

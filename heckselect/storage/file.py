@@ -14,7 +14,7 @@ import numpy as np
 
 from heckselect.errors import HeckselectError
 from heckselect.results.base import SelectionResults
-from heckselect.storage.archive import DOCUMENT, Archive
+from heckselect.storage.archive import DOCUMENT, Archive, Outlines
 from heckselect.storage.checks import RefusedError, check_state
 from heckselect.storage.results import results_from_state, results_to_state
 from heckselect.storage.values import Arrays, decode, encode
@@ -72,7 +72,7 @@ def load(
     with path.open("rb") as file:
         try:
             archive = Archive(ZipFile(file), path.stat().st_size)
-            state = decode(_checked_document(archive, path), archive.read)
+            state = decode(_checked_document(archive, path), archive)
             return results_from_state(state, functions or {}, extractor)
         except HeckselectError:
             raise
@@ -96,5 +96,5 @@ def _checked_document(archive: Archive, path: Path) -> Any:
             f"{path} is in format {document['version']}, and this heckselect reads up to "
             f"{VERSION}. Upgrade heckselect."
         )
-    check_state(decode(document["results"], archive.reserve))
+    check_state(decode(document["results"], Outlines(archive)))
     return document["results"]

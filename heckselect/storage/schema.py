@@ -56,7 +56,7 @@ class ModelState(TypedDict):
     nobs_selected: int
     domain_sizes: tuple[int, ...]
     dropped: dict[str, int]
-    weighting: Names
+    weighting: tuple[Literal["sampling", "frequency"], ...]
     likelihood: Literal["censored", "truncated"]
     intercept: str
     excluded: Names

@@ -1,8 +1,7 @@
 """Plain values as JSON, with arrays kept beside it."""
 
 import datetime
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,10 @@ import pandas as pd
 from heckselect.errors import HeckselectError
 
 Arrays = dict[str, Any]
+
+
+class ArraySource(Protocol):
+    def __getitem__(self, name: str, /) -> np.ndarray: ...
 
 
 class UnsavableError(HeckselectError):
@@ -43,18 +46,18 @@ def encode(value: Any, arrays: Arrays) -> Any:
     raise UnsavableError(f"A value of type {type(value).__name__} cannot be saved: {value!r}.")
 
 
-def decode(value: Any, array_named: Callable[[str], np.ndarray]) -> Any:
+def decode(value: Any, arrays: ArraySource) -> Any:
     match value:
         case list():
-            return [decode(item, array_named) for item in value]
+            return [decode(item, arrays) for item in value]
         case {"tuple": list(items)}:
-            return tuple(decode(items, array_named))
+            return tuple(decode(items, arrays))
         case {"dict": list(items)}:
-            return dict(decode(items, array_named))
+            return dict(decode(items, arrays))
         case {"array": str(name)}:
-            return array_named(name)
+            return arrays[name]
         case {"interval": parts}:
-            return pd.Interval(*decode(parts, array_named))
+            return pd.Interval(*decode(parts, arrays))
         case {"period": [int(ordinal), str(frequency)]}:
             return pd.Period(ordinal=ordinal, freq=frequency)
         case {"timestamp": "NaT"}:
@@ -72,4 +75,4 @@ def decode(value: Any, array_named: Callable[[str], np.ndarray]) -> Any:
 def as_loaded(value: Any) -> Any:
     """The value as it comes back from a file."""
     arrays: Arrays = {}
-    return decode(encode(value, arrays), arrays.__getitem__)
+    return decode(encode(value, arrays), arrays)
