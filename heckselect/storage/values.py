@@ -1,7 +1,7 @@
 """Plain values as JSON, with arrays kept beside it."""
 
 import datetime
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,10 @@ import pandas as pd
 from heckselect.errors import HeckselectError
 
 Arrays = dict[str, Any]
+
+
+class ArraySource(Protocol):
+    def __getitem__(self, name: str, /) -> np.ndarray: ...
 
 
 class UnsavableError(HeckselectError):
@@ -42,24 +46,33 @@ def encode(value: Any, arrays: Arrays) -> Any:
     raise UnsavableError(f"A value of type {type(value).__name__} cannot be saved: {value!r}.")
 
 
-def decode(value: Any, arrays: Arrays) -> Any:
+def decode(value: Any, arrays: ArraySource) -> Any:
     match value:
         case list():
             return [decode(item, arrays) for item in value]
-        case {"tuple": items}:
+        case {"tuple": list(items)}:
             return tuple(decode(items, arrays))
-        case {"dict": items}:
+        case {"dict": list(items)}:
             return dict(decode(items, arrays))
-        case {"array": name}:
+        case {"array": str(name)}:
             return arrays[name]
         case {"interval": parts}:
             return pd.Interval(*decode(parts, arrays))
-        case {"period": [ordinal, frequency]}:
+        case {"period": [int(ordinal), str(frequency)]}:
             return pd.Period(ordinal=ordinal, freq=frequency)
+        case {"timestamp": "NaT"}:
+            return pd.NaT
         case {"timestamp": text}:
+            datetime.datetime.fromisoformat(text)  # pandas alone would also look up named zones
             return pd.Timestamp(text)
         case {"date": text}:
             return datetime.date.fromisoformat(text)
         case dict():
             raise ValueError(f"unknown tag {list(value)}")
     return value
+
+
+def as_loaded(value: Any) -> Any:
+    """The value as it comes back from a file."""
+    arrays: Arrays = {}
+    return decode(encode(value, arrays), arrays)
