@@ -34,6 +34,7 @@ from heckselect.outcomes.ordered import Ordered
 from heckselect.progress import Progress
 from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
+from heckselect.results.logarithms import Exponentiation, objection_to
 from heckselect.sample import Sample, build_sample
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
@@ -171,6 +172,11 @@ class SelectionModel:
         counts = self.sample.totals.counts
         likelihood = self.likelihood or "censored"
         return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, likelihood)
+
+    @cached_property
+    @numerics
+    def exponentiation(self) -> Exponentiation:
+        return Exponentiation(objection_to(self.info, self.sample))
 
     @numerics
     def fit(

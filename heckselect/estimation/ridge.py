@@ -12,6 +12,7 @@ Each correlation has its own walk, with the others free, and the least D(t) of a
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from heckselect.types import Floats
 MOST_CORRELATIONS = 8
 # A walk ends where the signed root of the deviance passes this. Beyond it, p is below 1e-8.
 REACH = 6.0
+MOST_STEPS = 60  # each way
 _LONGEST_STEP = 0.25  # in atanh ρ, up to 1, and in proportion beyond
 _ERRORS_PER_STEP = 1.5
 _TOLERANCE = 1e-3  # the last Newton step squares it
@@ -42,6 +44,11 @@ class Ridge:
     roots: Floats  # (steps,): √D, negative before the estimate
     centres: Floats  # (steps, parameters): b
     errors: Floats  # (steps, parameters): √v
+
+    def __post_init__(self) -> None:
+        is_finite = all(np.isfinite(part).all() for part in (self.roots, self.centres, self.errors))
+        if not (is_finite and np.isfinite(self.held).all() and (np.diff(self.held) > 0).all()):
+            raise ValueError("a walk must be finite and ascending")
 
     @cached_property
     def _fine(self) -> tuple[Floats, Floats, Floats]:
@@ -132,7 +139,8 @@ class _Walk:
         return Restriction.none(self.sample.layout).fixing(np.array([self.position]))
 
     def ridge(self) -> Ridge:
-        steps = [*reversed(list(self._towards(-1))), self.peak, *self._towards(1)]
+        before, after = (list(islice(self._towards(sign), MOST_STEPS)) for sign in (-1, 1))
+        steps = [*reversed(before), self.peak, *after]
         held = np.array([step.x[self.position] for step in steps])
         # A higher maximum counts as level with the estimate, so that intervals hold both.
         deviances = np.maximum([2 * (self.peak.value - step.value) for step in steps], 0)

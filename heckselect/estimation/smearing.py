@@ -23,6 +23,7 @@ from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.sample import Sample
 from heckselect.types import Floats, Integers
 
+SMEARED_METHODS = ("twostep", "pooled")
 # No logarithm of a measured amount is this large, or this far above its prediction.
 _LARGEST_LOGARITHM, _LARGEST_RESIDUAL = 50, 15
 

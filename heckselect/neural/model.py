@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset
@@ -17,6 +18,7 @@ from heckselect.neural.options import Settings, hidden_sizes, neural_cov_type, n
 from heckselect.outcomes.multinomial import MOST_CLASSES_FOR_HESSIAN
 from heckselect.outcomes.registry import OUTCOMES
 from heckselect.results.info import ModelInfo
+from heckselect.results.logarithms import Exponentiation, objection_to
 from heckselect.sample import build_sample
 
 if TYPE_CHECKING:
@@ -169,6 +171,11 @@ class NeuralHeckman:
         if self.items[1] is not None and self.items[1] is not self.items[0]:
             return replace(info, excluded=() if self.shares_inputs else ("exog_select",))
         return replace(info, excluded=()) if self.shares_inputs else info
+
+    @cached_property
+    @numerics
+    def exponentiation(self) -> Exponentiation:
+        return Exponentiation(objection_to(self.info, self.sample))
 
     def fit(
         self,

@@ -13,10 +13,9 @@ from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
-from heckselect.estimation.smearing import sign_of_a_level
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
-from heckselect.results.logarithms import Exponentiation, is_stated_logarithm, refuse_a_level
+from heckselect.results.logarithms import Exponentiation
 from heckselect.results.prediction import Indices, Target, domain_numbers, predict
 from heckselect.results.render import Summary
 from heckselect.results.summary import summarize
@@ -62,10 +61,10 @@ class SelectionResults(TableProtocols, ABC):
         """The parameters with all that their tests and intervals need, which can take a while."""
         return self._parameters
 
-    @cached_property
-    @numerics
+    @property
     def _exponentiation(self) -> Exponentiation:
-        return Exponentiation(sign_of_a_level(self.model.sample))
+        """As for an estimator that assumes normal errors."""
+        return self.model.exponentiation
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._info.endog_names} by {self.method}; see .summary()>"
@@ -304,10 +303,7 @@ class SelectionResults(TableProtocols, ABC):
         target = Target.of(self._parameters.layout, which, domain, exponentiate)
         if not exponentiate:
             return target
-        outcome = self.model.endog_names
-        is_stated = self.model.formula is not None and is_stated_logarithm(outcome)
-        if not is_stated:
-            refuse_a_level(outcome, self._exponentiation.sign_of_a_level)
+        self._exponentiation.refuse_if_meaningless(self.model.endog_names)
         return replace(target, smearing=self._exponentiation.smearing)
 
     def _data(self, data: Any, target: Target) -> Any:

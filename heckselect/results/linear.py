@@ -22,7 +22,7 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.ridge import profile_likelihood
 from heckselect.estimation.scales import reported_log_likelihood, to_free
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
-from heckselect.estimation.smearing import sign_of_a_level, smearing
+from heckselect.estimation.smearing import SMEARED_METHODS, smearing
 from heckselect.formula.variables import as_table
 from heckselect.results.base import SelectionResults
 from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
@@ -163,9 +163,10 @@ class HeckmanResults(LinearResults):
     @cached_property
     @numerics
     def _exponentiation(self) -> Exponentiation:
-        is_normal = self.method not in ("twostep", "pooled")
-        run = self._run
-        return Exponentiation(sign_of_a_level(run.sample), None if is_normal else smearing(run))
+        plain = self.model.exponentiation
+        if plain.objection or self.method not in SMEARED_METHODS:
+            return plain
+        return replace(plain, smearing=smearing(self._run))
 
     @cached_property
     @numerics

@@ -1,10 +1,13 @@
-"""Whether an outcome is a natural logarithm, and how its exponential is predicted."""
+"""Whether an outcome is a natural logarithm, so that its exponential can be predicted."""
 
 import ast
 from dataclasses import dataclass
+from typing import Literal
 
 from heckselect.errors import HeckselectError
-from heckselect.estimation.smearing import Smearing
+from heckselect.estimation.smearing import Smearing, sign_of_a_level
+from heckselect.results.info import ModelInfo
+from heckselect.sample import Sample
 
 _NATURAL_LOGS = ("log", "np.log", "numpy.log", "math.log")
 
@@ -13,32 +16,37 @@ _NATURAL_LOGS = ("log", "np.log", "numpy.log", "math.log")
 class Exponentiation:
     """What a fit knows of exp(outcome)."""
 
-    sign_of_a_level: str = ""  # why the outcome's values cannot be logarithms
+    objection: str = ""  # why the outcome is no natural logarithm
     smearing: Smearing | None = None  # None where the estimator assumes normal errors
 
+    def refuse_if_meaningless(self, outcome: str) -> None:
+        if self.objection:
+            raise HeckselectError(
+                f"`exponentiate` undoes np.log only, and the outcome `{outcome}` is no natural "
+                f"logarithm: {self.objection}. Fit np.log of the amount that you want to predict."
+            )
 
-def is_stated_logarithm(outcome: str) -> bool:
-    """True for `log(...)` and False for a plain column. Any other expression is refused."""
+
+def objection_to(model: ModelInfo, sample: Sample | None) -> str:
+    """An expression speaks for itself. A plain column is judged by its values, if there are any."""
+    if not model.layout.outcome.is_linear:
+        return "it is discrete"
+    form = "column" if model.formula is None else _form(model.endog_names)
+    if form == "other":
+        return "it is another expression"
+    return sign_of_a_level(sample) if form == "column" and sample is not None else ""
+
+
+def _form(outcome: str) -> Literal["column", "logarithm", "other"]:
     try:
         node = ast.parse(outcome, mode="eval").body
     except SyntaxError:  # only a column's own name can be no expression
-        return False
+        return "column"
     while isinstance(node, ast.Call) and ast.unparse(node.func) == "I" and len(node.args) == 1:
         node = node.args[0]
-    function = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
-    if isinstance(node, ast.Name | ast.Attribute) or function == "Q":
-        return False
-    if isinstance(node, ast.Call) and function in _NATURAL_LOGS and len(node.args) == 1:
-        return True
-    raise HeckselectError(
-        f"`exponentiate` undoes np.log only, and the outcome is `{outcome}`. Fit np.log of the "
-        "amount that you want to predict."
-    )
-
-
-def refuse_a_level(outcome: str, sign: str) -> None:
-    if sign:
-        raise HeckselectError(
-            f"`exponentiate` is for a natural logarithm, and `{outcome}` does not look like one: "
-            f"{sign}. Leave it out, or fit np.log of the amount that you want to predict."
-        )
+    match node:
+        case ast.Name() | ast.Attribute() | ast.Call(ast.Name("Q")):
+            return "column"
+        case ast.Call(function, [_]) if ast.unparse(function) in _NATURAL_LOGS:
+            return "logarithm"
+    return "other"

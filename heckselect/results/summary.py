@@ -29,7 +29,7 @@ _CHOSEN = {
     "pooled": "the pooled estimator",
     "truncated": "the truncated likelihood",
 }
-_COVARIANCES = {
+COVARIANCES = {
     "nonrobust": "observed information",
     "opg": "outer product of scores",
     "HC0": "robust (HC0 sandwich)",
@@ -119,7 +119,7 @@ def wald(name: str, parameters: Parameters, rows: Any) -> ChiSquared:
 
 
 def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
-    covariance = _COVARIANCES[fit.cov_type]
+    covariance = COVARIANCES[fit.cov_type]
     if fit.cov_type == "nonrobust" and fit.method != "mle":
         covariance = "corrected for the first step"
     if fit.n_clusters:

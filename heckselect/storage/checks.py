@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from heckselect.estimation.ridge import MOST_CORRELATIONS, MOST_STEPS
 from heckselect.layout import Layout
-from heckselect.results.summary import _COVARIANCES
+from heckselect.results.summary import COVARIANCES
 from heckselect.storage.formulas.plain import MAX_VALUES, cells
 from heckselect.storage.results import layout_from_state
 from heckselect.storage.schema import (
@@ -18,6 +19,7 @@ from heckselect.storage.schema import (
     FactorState,
     FormulaDesignState,
     NeuralState,
+    ProfileState,
     ResultsState,
     conforms,
 )
@@ -40,7 +42,7 @@ def check_state(state: Any) -> None:
         _require(conforms(state[name], kind), f"its `{name}` has the wrong form")
     layout = layout_from_state(state)
     _check_estimates(state, layout)
-    _require(state["fit"]["cov_type"] in _COVARIANCES, "its covariance is of no known type")
+    _require(state["fit"]["cov_type"] in COVARIANCES, "its covariance is of no known type")
     _require(len(state["designs"]) == 2, "it does not have two equations")
     for side, design in enumerate(state["designs"]):
         if design is not None and "factors" in design:
@@ -69,6 +71,25 @@ def _check_estimates(state: ResultsState, layout: Layout) -> None:
         and all(0 <= position < size for position in state["status"]),
         "the estimates do not match their names",
     )
+    if basis := state["basis"]:
+        flat = basis["flat"].shape
+        is_whole = basis["to_reported"].shape == (size, size) and len(flat) == 2
+        _require(is_whole and size == flat[0] >= flat[1], "its basis does not match the estimates")
+    if state["exponentiation"] and (smearing := state["exponentiation"]["smearing"]):
+        _require(smearing["covariances"].shape == (size,), "its smearing does not match them")
+    if profile := state["profile"]:
+        _check_profile(profile, size)
+
+
+def _check_profile(profile: ProfileState, size: int) -> None:
+    fault = "its profile likelihood does not match the estimates"
+    _require(profile["scales"].shape == (size,), fault)
+    _require(0 < len(profile["ridges"]) <= MOST_CORRELATIONS, fault)
+    for ridge in profile["ridges"]:
+        steps = ridge["held"].shape
+        _require(len(steps) == 1 and 1 < steps[0] <= 2 * MOST_STEPS + 1, fault)
+        _require(ridge["roots"].shape == steps, fault)
+        _require(ridge["centres"].shape == ridge["errors"].shape == (*steps, size), fault)
 
 
 def _check_linear(design: DesignState | None, state: ResultsState, side: int) -> None:

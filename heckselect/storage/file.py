@@ -16,10 +16,11 @@ from heckselect.errors import HeckselectError
 from heckselect.results.base import SelectionResults
 from heckselect.storage.archive import DOCUMENT, Archive, Outlines
 from heckselect.storage.checks import RefusedError, check_state
+from heckselect.storage.migration import VERSION, migrated
 from heckselect.storage.results import results_from_state, results_to_state
 from heckselect.storage.values import Arrays, decode, encode
 
-FORMAT, VERSION = "heckselect results", 1
+FORMAT = "heckselect results"
 
 
 def save(results: SelectionResults, path: str | os.PathLike[str]) -> None:
@@ -72,7 +73,8 @@ def load(
     with path.open("rb") as file:
         try:
             archive = Archive(ZipFile(file), path.stat().st_size)
-            state = decode(_checked_document(archive, path), archive)
+            document = _checked_document(archive, path)
+            state = migrated(decode(document["results"], archive), document["version"])
             return results_from_state(state, functions or {}, extractor)
         except HeckselectError:
             raise
@@ -87,7 +89,7 @@ def load(
 
 
 def _checked_document(archive: Archive, path: Path) -> Any:
-    """The encoded results, checked against their arrays' headers before any array is read."""
+    """The document, checked against its arrays' headers before any array is read."""
     document = json.loads(archive.read_document())
     if document["format"] != FORMAT:
         raise RefusedError("it is in another format")
@@ -96,5 +98,5 @@ def _checked_document(archive: Archive, path: Path) -> Any:
             f"{path} is in format {document['version']}, and this heckselect reads up to "
             f"{VERSION}. Upgrade heckselect."
         )
-    check_state(decode(document["results"], Outlines(archive)))
-    return document["results"]
+    check_state(migrated(decode(document["results"], Outlines(archive)), document["version"]))
+    return document

@@ -1,23 +1,32 @@
 """A result as plain values, and the result that is rebuilt from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from heckselect.errors import HeckselectError, import_extra
+from heckselect.blocks import numerics
+from heckselect.errors import HeckselectError, import_extra, warn
+from heckselect.estimation.chi_squared import ChiSquared
+from heckselect.estimation.report import with_gaps
+from heckselect.estimation.ridge import ProfileLikelihood, Ridge
+from heckselect.estimation.smearing import SMEARED_METHODS, Smearing
+from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.formula.variables import Variable
 from heckselect.layout import Layout
 from heckselect.outcomes.registry import OUTCOMES
 from heckselect.results.base import SelectionResults
 from heckselect.results.inference import Parameters
-from heckselect.results.info import ChiSquared, Findings, FitInfo, ModelInfo
+from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.linear import LinearResults
-from heckselect.results.prediction import LinearIndices
+from heckselect.results.logarithms import Exponentiation, objection_to
+from heckselect.results.prediction import LinearIndices, Target
 from heckselect.storage.designs import design_from_state, design_to_state
-from heckselect.storage.schema import FitState, ModelState, ResultsState
+from heckselect.storage.schema import ExponentiationState, FitState, ModelState, ResultsState
+
+_LARGEST_SIGMA = 5  # of a logarithm
 
 
 def _no_rows(*_: Any, **__: Any) -> NoReturn:
@@ -32,6 +41,7 @@ class LoadedModel:
     """What is left of a model without its data."""
 
     info: ModelInfo
+    exponentiation: Exponentiation
     dataset = property(_no_rows)
 
     @property
@@ -61,9 +71,18 @@ class LoadedResults(LinearResults):
     def _findings(self) -> Findings:
         return self._saved_findings
 
+    def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
+        target = super()._target(which, domain, exponentiate)
+        if exponentiate and target.smearing is None and self.method in SMEARED_METHODS:
+            warn(
+                "This file's format holds no smearing factor, so `exponentiate` assumes normal "
+                "errors, which the two-step does not. Fit and save the model again."
+            )
+        return target
+
 
 def results_to_state(results: Any) -> dict[str, Any]:
-    parameters, findings, indices = results._parameters, results._findings, results._indices
+    parameters, findings, indices = results._inference, results._findings, results._indices
     layout, neural = parameters.layout, None
     if isinstance(indices, LinearIndices):
         designs = indices.outcome_design, indices.selection_design
@@ -78,7 +97,9 @@ def results_to_state(results: Any) -> dict[str, Any]:
         "model": {name: getattr(results._info, name) for name in ModelState.__annotations__},
         "fit": {name: getattr(results._fit, name) for name in FitState.__annotations__},
         "values": parameters.values,
-        "covariance": parameters.covariance,
+        **_uncertainty_to_state(parameters),
+        "profile": _profile_to_state(parameters.profile),
+        "exponentiation": asdict(results._exponentiation),
         "status": parameters.status,
         "criteria": (findings.llf, findings.aic, findings.bic),
         "tests": [(test.name, test.statistic, test.df) for test in findings.tests],
@@ -86,6 +107,47 @@ def results_to_state(results: Any) -> dict[str, Any]:
         "designs": [None if design is None else design_to_state(design) for design in designs],
         "neural": neural,
     }
+
+
+def _uncertainty_to_state(parameters: Parameters) -> dict[str, Any]:
+    if (known := parameters.conditioned) is None:
+        return {"covariance": parameters.covariance, "basis": None}
+    return {
+        "covariance": known.covariance,
+        "basis": {"to_reported": known.basis, "flat": known.flat},
+    }
+
+
+def _profile_to_state(profile: ProfileLikelihood | None) -> dict[str, Any] | None:
+    if profile is None:
+        return None
+    return {"ridges": [asdict(ridge) for ridge in profile.ridges], "scales": profile.scales}
+
+
+@numerics
+def _parameters_from_state(layout: Layout, state: ResultsState) -> Parameters:
+    covariance, conditioned, profile = state["covariance"], None, None
+    if basis := state["basis"]:
+        conditioned = Uncertainty(basis["to_reported"], covariance, basis["flat"])
+        covariance = with_gaps(conditioned.reported(), state["status"])
+    if walks := state["profile"]:
+        profile = ProfileLikelihood(tuple(Ridge(**own) for own in walks["ridges"]), walks["scales"])
+    return Parameters(layout, state["values"], covariance, state["status"], conditioned, profile)
+
+
+def _exponentiation_from_state(
+    info: ModelInfo, parameters: Parameters, state: ExponentiationState | None
+) -> Exponentiation:
+    if state is not None:
+        smearing = state["smearing"]
+        return Exponentiation(
+            state["objection"], None if smearing is None else Smearing(**smearing)
+        )
+    # Format 1 holds nothing of the outcome's values but σ.
+    objection = objection_to(info, None)
+    if not objection and (sigma := parameters.values[info.layout.shared.start]) > _LARGEST_SIGMA:
+        objection = f"its sigma is {sigma:.3g}"
+    return Exponentiation(objection)
 
 
 def layout_from_state(state: ResultsState) -> Layout:
@@ -99,7 +161,7 @@ def results_from_state(
 ) -> SelectionResults:
     """`state` must have passed `check_state`."""
     layout = layout_from_state(state)
-    parameters = Parameters(layout, state["values"], state["covariance"], state["status"])
+    parameters = _parameters_from_state(layout, state)
     llf, aic, bic = state["criteria"]
     findings = Findings(
         llf, aic, bic, tuple(ChiSquared(*test) for test in state["tests"]), state["notes"]
@@ -107,7 +169,8 @@ def results_from_state(
     x, z = (None if d is None else design_from_state(d, functions) for d in state["designs"])
     variables = {name: Variable(*parts) for name, parts in state["model"]["variables"].items()}
     model_fields: dict[str, Any] = {**state["model"], "variables": variables}
-    model, fit = LoadedModel(ModelInfo(layout, **model_fields)), FitInfo(**state["fit"])
+    info, fit = ModelInfo(layout, **model_fields), FitInfo(**state["fit"])
+    model = LoadedModel(info, _exponentiation_from_state(info, parameters, state["exponentiation"]))
     if (neural := state["neural"]) is not None:
         rebuild = import_extra("heckselect.neural.indices", "neural").indices_from_state
         networks, history = (

@@ -75,6 +75,41 @@ class FitState(TypedDict):
     n_clusters: int | None
     alerts: Names
     notes: Names
+    reason: str
+
+
+class BasisState(TypedDict):
+    """Where a result has this, its `covariance` is in the conditioned basis. See `Uncertainty`."""
+
+    to_reported: Floats
+    flat: Floats
+
+
+class RidgeState(TypedDict):
+    """The fields of `Ridge`."""
+
+    held: Floats
+    roots: Floats
+    centres: Floats
+    errors: Floats
+
+
+class ProfileState(TypedDict):
+    ridges: list[RidgeState]
+    scales: Floats
+
+
+class SmearingState(TypedDict):
+    """The fields of `Smearing`."""
+
+    log_factor: float
+    variance: float
+    covariances: Floats
+
+
+class ExponentiationState(TypedDict):
+    objection: str
+    smearing: SmearingState | None
 
 
 class NeuralState(TypedDict):
@@ -91,6 +126,9 @@ class ResultsState(TypedDict):
     fit: FitState
     values: Floats
     covariance: Floats
+    basis: BasisState | None
+    profile: ProfileState | None
+    exponentiation: ExponentiationState | None
     status: dict[int, str]
     criteria: tuple[float, float, float]  # the log-likelihood, AIC and BIC
     tests: list[tuple[str, float, int]]

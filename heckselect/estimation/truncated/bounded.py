@@ -1,34 +1,54 @@
-"""The rival for an outcome with a natural bound, such as a wage: a regression for its logarithm.
+"""The rival for an outcome with natural bounds, such as a wage or a test score.
 
-Such an outcome has an edge, a skew and a variance that rises with its mean, as a truncated one
-has. The rival is least squares for h = log(distance from the bound), and its log-likelihood adds
-Σ log |dh/dy| = −Σ h. The bound is the best of a few places beyond either end of the outcome.
+Such an outcome has edges, a skew and a variance that moves with its mean, as a truncated one has.
+With a and b its distances from a lower and an upper bound, the rival is least squares for log a,
+for log b or for log(a/b). Its log-likelihood adds the logarithm of that transformation's slope,
+which is 1/a, 1/b or (a + b)/(ab). Each bound is the best of a few places beyond the outcome.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from heckselect.estimation.truncated.parts import Part
+from heckselect.types import Floats
 
 _GAPS = np.array([0.03, 0.1, 0.25, 0.5, 1, 2, 4])  # in standard deviations of the outcome
-N_BOUND_PARAMETERS = 2  # its side and its place
+_N_BOUND_PARAMETERS = 2  # two places, or a side and a place
 
 
-def log_regression_value(parts: Sequence[Part]) -> float:
-    """The rival's log-likelihood, in the units of the conditioned outcome."""
-    x = np.hstack([part.x for part in parts])
-    x = np.vstack((np.ones(x.shape[1]), x))
-    y = np.concatenate([part.outcome for part in parts])
-    weights = np.concatenate([part.weights for part in parts])
-    weighted, total = x * weights, weights.sum()
-    inverse = np.linalg.pinv(weighted @ x.T, rcond=1e-10, hermitian=True)
-    spread = np.sqrt(np.cov(y, aweights=weights, ddof=0))
-    values = []
-    for distance in (y - y.min(), y.max() - y):
-        for gap in _GAPS * spread:
-            h = np.log(distance + gap)
-            residual = h - inverse @ (weighted @ h) @ x
-            variance = residual**2 @ weights / total
-            values.append(-0.5 * total * (1 + np.log(2 * np.pi * variance)) - h @ weights)
-    return max(values)
+class BoundedFit(NamedTuple):
+    value: float  # the log-likelihood, in the units of the conditioned outcome
+    n_parameters: int
+
+
+def bounded_fits(parts: Sequence[Part]) -> Iterator[BoundedFit]:
+    """The best transformation with one intercept, and then with one for each domain."""
+    x, y, weights = (
+        np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        for name in ("x", "outcome", "weights")
+    )
+    gaps = _GAPS[:, None] * np.sqrt(np.cov(y, aweights=weights, ddof=0))
+    columns = np.vstack((np.log(y - y.min() + gaps), np.log(y.max() - y + gaps), x))
+    log_means, total = columns[: 2 * len(gaps)] @ weights / weights.sum(), weights.sum()
+    of_a, of_b = np.split(log_means, 2)
+    log_slopes = np.r_[-log_means, (np.log(np.ptp(y) + gaps + gaps.T) - of_a[:, None] - of_b).flat]
+
+    ends = np.cumsum([len(part.y) for part in parts[:-1]], dtype=np.intp)
+    for groups in [ends[:0], ends] if len(parts) > 1 else [ends]:
+        pieces = zip(np.split(columns, groups, axis=1), np.split(weights, groups), strict=True)
+        within = sum(np.cov(c, aweights=w, ddof=0) * w.sum() for c, w in pieces) / total
+        values = log_slopes - 0.5 * (1 + np.log(2 * np.pi * _residual_variances(within)))
+        size = len(x) + len(groups) + 1 + _N_BOUND_PARAMETERS
+        yield BoundedFit(total * float(np.nanmax(values)), size)
+
+
+def _residual_variances(covariance: Floats) -> Floats:
+    """Of each log a, each log b and each log(a/b) given x, from the covariance of all three."""
+    logs, x = slice(2 * len(_GAPS)), slice(2 * len(_GAPS), None)
+    slopes = np.linalg.lstsq(covariance[x, x], covariance[x, logs], rcond=1e-10)[0]
+    left = covariance[logs, logs] - covariance[logs, x] @ slopes
+    of_a, of_b = np.split(left.diagonal(), 2)
+    of_ratios = of_a[:, None] + of_b - 2 * left[: len(_GAPS), len(_GAPS) :]
+    return np.r_[of_a, of_b, of_ratios.flat]

@@ -10,7 +10,7 @@ import numpy as np
 
 from heckselect.blocks import Block, Sums
 from heckselect.errors import count
-from heckselect.estimation.truncated.bounded import N_BOUND_PARAMETERS, log_regression_value
+from heckselect.estimation.truncated.bounded import bounded_fits
 from heckselect.estimation.truncated.objective import domain_objective, own_positions, rough_climb
 from heckselect.estimation.truncated.parts import Part
 from heckselect.estimation.truncated.rivals import (
@@ -27,7 +27,7 @@ from heckselect.types import Floats
 SHAPE = "skewed or heavy-tailed errors"
 VARIANCE = "an error variance that moves with the covariates"
 MEAN = "a mean that bends or depends on the selection covariates"
-BOUND = "a linear model for the logarithm of the outcome's distance from a bound"
+BOUND = "an outcome that has natural bounds"
 DOMAINS = "a mean or variance of its own in each domain"
 HEAPED = "many rows share the outcome's lowest or highest value"
 
@@ -153,8 +153,7 @@ def comparisons(
         if not departures:  # least squares, which comes first
             strong = _STRONG_EVIDENCE + _SHARE_OF_MARGIN * max(found.margin, 0)
             yield found
-            bounded = margin(log_regression_value(parts), size + N_BOUND_PARAMETERS)
-            yield Comparison(False, (BOUND,), bounded)
+            yield Comparison(False, (BOUND,), min(margin(*own) for own in bounded_fits(parts)))
         elif not rival.has_selection and {SHAPE, VARIANCE} & set(departures):
             yield found._replace(needed=strong)
         else:
