@@ -35,11 +35,11 @@ def main():
         with LocalCluster(dashboard_address=None, **workers) as cluster, Client(cluster) as client:
             start = time.perf_counter()
             model = hs.heckman(drawn.formula, dd.read_parquet(folder))
-            res, seconds = model.fit(), time.perf_counter() - start
+            res, seconds = model.fit("mle"), time.perf_counter() - start
             peaks = client.run(peak_megabytes).values()
             victim = min(client.run(os.getpid).values())
             threading.Timer(seconds / 6, os.kill, (victim, signal.SIGKILL)).start()
-            again = model.fit()
+            again = model.fit("mle")
             row = {
                 "rows": res.nobs,
                 "seconds": seconds,

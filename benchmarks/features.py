@@ -31,7 +31,7 @@ def once(function):
 
 
 def interfaces(outcome, n):
-    """Milliseconds for the default fit by formula, and each other call as a multiple of it."""
+    """Milliseconds for maximum likelihood by formula, and each other call as a multiple of it."""
     shape = (
         {"n_regressors": 5, "n_classes": 4, "n_domains": 2}
         if outcome == "multinomial"
@@ -42,12 +42,13 @@ def interfaces(outcome, n):
     x, z, s = data.filter(regex="^x"), data.filter(regex="^[xz]"), data.filter(regex="^s")
     with_constant = [x if outcome == "ordered" else x.assign(c=1.0), z.assign(c=1.0)]
     arrays = [part.to_numpy() for part in (data["y"], with_constant[0], s, with_constant[1])]
-    seconds, res = timed(lambda: build(drawn.formula, data).fit())
+    seconds, res = timed(lambda: build(drawn.formula, data).fit("mle"))
     calls = {
+        "default": lambda: build(drawn.formula, data).fit(),
         "twostep": lambda: build(drawn.formula, data).fit("twostep"),
         "sequential": lambda: build(drawn.formula, data).fit("sequential"),
         "clustered": lambda: build(drawn.formula, data).fit("mle", "cluster", {"groups": "firm"}),
-        "arrays": lambda: from_arrays(*arrays).fit(),
+        "arrays": lambda: from_arrays(*arrays).fit("mle"),
         "predict": lambda: res.predict(data),
         "conditional": lambda: res.predict(data, "conditional", res.domains[0]),
         "intervals": lambda: res.get_prediction(data).summary_frame(),
@@ -56,7 +57,7 @@ def interfaces(outcome, n):
     }
     if outcome in ("continuous", "binary"):
         estimator = (HeckmanRegressor if outcome == "continuous" else HeckmanClassifier)(
-            selection_only=["z1", "z2"]
+            selection_only=["z1", "z2"], method="mle"
         )
         calls["sklearn"] = lambda: estimator.fit(z, data["y"])
     ratios = {name: timed(call, 0.2)[0] / seconds for name, call in calls.items()}
@@ -69,10 +70,10 @@ def interfaces(outcome, n):
 
 def growth(n, n_domains):
     drawn = hs.simulate.domains(n, n_domains, n_regressors=10, n_excluded=2, seed=3)
-    seconds = timed(lambda: hs.heckman(drawn.formula, drawn.data).fit().bse)[0]
+    seconds = timed(lambda: hs.heckman(drawn.formula, drawn.data).fit("mle").bse)[0]
     one_pass = timed(partial(pass_over, hs.heckman(drawn.formula, drawn.data)), 0.2)[0]
     tracemalloc.start()
-    hs.heckman(drawn.formula, drawn.data).fit()
+    hs.heckman(drawn.formula, drawn.data).fit("mle")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return {
@@ -104,7 +105,7 @@ def start_up():
         {"what": "import, beyond pandas, scipy.special and patsy", "seconds": sorted(imports)[2]},
         {
             "what": "1,000 bootstrap replicates on Mroz",
-            "seconds": once(lambda: model.fit(cov_type="bootstrap")),
+            "seconds": once(lambda: model.fit("mle", cov_type="bootstrap")),
         },
     ]
 

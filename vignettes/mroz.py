@@ -9,5 +9,5 @@ res = hs.heckman(
     "lwage ~ educ + exper + I(exper**2)"
     "| inlf ~ educ + exper + I(exper**2) + nwifeinc + age + kidslt6 + kidsge6",
     mroz,
-).fit()
+).fit("mle")
 print(res.summary())
