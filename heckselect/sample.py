@@ -16,8 +16,10 @@ from heckselect.conditioning import (
     gram_matrices,
     squared_lengths,
 )
-from heckselect.data.dataset import Dataset, refuse_too_large
+from heckselect.data.dataset import OUTCOME, Dataset
+from heckselect.data.limits import refuse_too_large
 from heckselect.data.rows import describe_dropped
+from heckselect.data.value_labels import refuse_partly_labelled
 from heckselect.errors import HeckselectError, count
 from heckselect.layout import Layout
 from heckselect.outcomes.base import Outcome
@@ -73,7 +75,7 @@ class Sample:
 
 @numerics
 def build_sample(dataset: Dataset, outcome_type: type[Outcome], *, truncated: bool) -> Sample:
-    outcome, y = outcome_type.encode(dataset.response, dataset.outcome_name)
+    outcome, y = encode_response(dataset, outcome_type)
     columns = dataset.outcome.design.names, dataset.selection.design.names
     layout = Layout(outcome, *columns, dataset.rows.domains)
     refuse_too_large(
@@ -86,6 +88,13 @@ def build_sample(dataset: Dataset, outcome_type: type[Outcome], *, truncated: bo
     return _with_pilot(cutter, truncated) or condition_sample(
         layout, *cutter.cut(), dataset, truncated
     )
+
+
+def encode_response(dataset: Dataset, outcome_type: type[Outcome]) -> tuple[Outcome, Floats]:
+    # Classes may have labels on some numbers only, as a scale has at its two ends.
+    if outcome_type.is_linear and not isinstance(dataset.response, np.ndarray):
+        refuse_partly_labelled(dataset.outcome_name, dataset.response, OUTCOME)
+    return outcome_type.encode(dataset.response, dataset.outcome_name)
 
 
 def condition_sample(
@@ -183,8 +192,12 @@ class Cutter:
                 block, sums = condition(basis, self.outcome, raw, whole), squared_lengths(whole)
             return block, sums + block_totals(len(self.outcome.levels), block)
 
-        blocks, sums = zip(*threaded_map(make, range(n_blocks)), strict=True)
-        return LocalBlocks(blocks), functools.reduce(add, sums)
+        blocks, total = [], None
+        for block, sums in threaded_map(make, range(n_blocks)):  # Gram matrices are too big to keep
+            blocks.append(block)
+            total = sums if total is None else add(total, sums)
+        assert total is not None
+        return LocalBlocks(blocks), total
 
     def _fill(self, number: int, positions: Integers, x: Floats, y: Floats, z: Floats) -> Block:
         dataset, rows, selected = self.dataset, self.dataset.rows, positions[: len(y)]

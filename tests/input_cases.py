@@ -1,5 +1,9 @@
 """One small clean sample per model, for the tests of untidy and refused inputs."""
 
+import io
+import itertools
+
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +38,7 @@ class Case:
         return self._data.copy()
 
     def fit(self, data, formula=FORMULA, **keywords):
-        return self.build(formula, data, **keywords).fit()
+        return self.build(formula, data, **keywords).fit("mle")
 
     def check(self, data, formula=FORMULA, **keywords):
         res = self.fit(data, formula, **keywords)
@@ -56,3 +60,19 @@ class Case:
 
 def where(data, selected, n=None):
     return data.index[data["s"] == selected][:n]
+
+
+def partitioned(frame, n=3):
+    """Uneven partitions in the frame's own order, two of them empty."""
+    cuts = [0, 0, *np.linspace(0, len(frame), n + 1)[1:].astype(int), len(frame)]
+    return dd.from_map(
+        pd.DataFrame.copy,
+        [frame[a:b] for a, b in itertools.pairwise(cuts)],
+        meta=frame[:0],
+    )
+
+
+def through_stata(data, value_labels, **reading):
+    file = io.BytesIO()
+    data.to_stata(file, write_index=False, value_labels=value_labels)
+    return pd.read_stata(io.BytesIO(file.getvalue()), **reading)

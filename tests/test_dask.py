@@ -1,6 +1,5 @@
 """Dask data frames give the in-memory results, on a real cluster of two processes too."""
 
-import itertools
 import os
 import pickle
 import signal
@@ -13,6 +12,7 @@ import pandas as pd
 import pytest
 from conftest import MROZ_FORMULA, REFERENCE, assert_same_fit, reference_frame, reference_model
 from distributed import Client, LocalCluster
+from input_cases import partitioned
 
 import heckselect as hs
 from heckselect.partitioned.blocks import DaskBlocks
@@ -32,16 +32,6 @@ def cluster():
 def on_cluster(cluster):
     with dask.config.set(scheduler=cluster):
         yield cluster
-
-
-def partitioned(frame, n=3):
-    """Uneven partitions in the frame's own order, two of them empty."""
-    cuts = [0, 0, *np.linspace(0, len(frame), n + 1)[1:].astype(int), len(frame)]
-    return dd.from_map(
-        pd.DataFrame.copy,
-        [frame[a:b] for a, b in itertools.pairwise(cuts)],
-        meta=frame[:0],
-    )
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -133,11 +123,11 @@ def test_results_of_a_labelled_outcome(build, tmp_path):
         ("lwage ~ educ | hours > hours.median() ~ age", {}, "as a column"),
         ("lwage ~ educ.rank() | inlf ~ age", {}, "other rows"),
         ("lwage ~ educ | answer == 'yes' ~ age", {}, "differ only by case"),
-        ("paid ~ educ | I(inlf + 1) ~ age", {}, "always no"),
+        ("paid ~ educ | lwage ~ age", {}, "swap the two equations"),
         ("lwage ~ eduk | inlf ~ age", {}, "Did you mean"),
         ("lwage ~ educ | inlf > 1 ~ age", {}, "No row is selected"),
-        ("lwage ~ educ + inlf | inlf ~ age", {}, "collinear"),
-        ("hours ~ educ | I(inlf + 1) ~ age", {}, "filler"),
+        ("lwage ~ educ + inlf | inlf ~ age", {}, "endogenous-treatment"),
+        ("hours ~ educ | I(inlf + 2 * (hours > 2000)) ~ age", {}, "filler"),
         ("lwage ~ educ | inlf ~ age", {"weights": np.ones(753)}, "column's name"),
         ("lwage ~ educ | inlf ~ age", {"likelihood": "truncated"}, "pandas"),
     ],
@@ -147,3 +137,27 @@ def test_refusals(mroz, formula, keywords, message):
     mroz["paid"] = np.where(mroz["wage"] > 4, "yes", "no")
     with pytest.raises(hs.HeckselectError, match=message):
         hs.heckman(formula, partitioned(mroz), **keywords)
+
+
+@pytest.mark.parametrize(
+    "disturb",
+    [
+        lambda part, rng: part.assign(educ=part["educ"] + 1e-3 * rng.random(len(part))),
+        lambda part, rng: part.assign(age=rng.permutation(part["age"])),
+        lambda part, rng: part.sample(frac=0.9, random_state=rng),
+    ],
+)
+def test_a_frame_that_differs_on_each_read(mroz, disturb):
+    rng = np.random.default_rng(0)
+    frame = dd.from_pandas(mroz, 2).map_partitions(lambda part: disturb(part, rng), meta=mroz[:0])
+    with dask.config.set(scheduler="sync"), pytest.raises(hs.HeckselectError, match="differs each"):
+        hs.heckman(MROZ_FORMULA, frame).fit("mle")
+
+
+def test_rows_may_come_in_another_order_on_each_read(mroz):
+    rng = np.random.default_rng(0)
+    frame = dd.from_pandas(mroz, 2).map_partitions(
+        lambda part: part.sample(frac=1, random_state=rng), meta=mroz[:0]
+    )
+    with dask.config.set(scheduler="sync"):
+        assert_same_fit(*(hs.heckman(MROZ_FORMULA, data).fit("mle") for data in (frame, mroz)))

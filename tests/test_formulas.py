@@ -125,7 +125,7 @@ def test_the_callers_variables_are_captured_once(mroz):
         ("lwage ~ Educ | inlf ~ age", "Did you mean `educ`"),
         ("lwage ~ np.log(famimc) | inlf ~ age", "Did you mean `faminc`"),
         ("lwage ~ i.city | inlf ~ age", r"C\(city\)"),
-        ("lwage ~ educ#city | inlf ~ age", "a:b"),
+        ("lwage ~ educ#city | inlf ~ age", r"C\(a\):C\(b\)"),
         ("lwage ~ educ exper | inlf ~ age", "Join terms"),
         ("lwage ~ educ / 10 | inlf ~ age", r"inside I\("),
         ("lwage ~ I(educ | inlf ~ age", "closing"),

@@ -36,21 +36,11 @@ def test_ambiguous_columns(case):
     case.refuses("several columns named `x1`", pd.concat([data, data["x1"]], axis=1))
 
 
-@pytest.mark.parametrize(("labels", "advice"), [(("no", "yes"), 's == "yes"'), ((2, 1), "s == 1")])
-def test_labels_that_mean_selected_or_not(case, labels, advice):
-    data = case.data.assign(y=lambda d: d["y"].fillna(0), s=lambda d: np.array(labels)[d["s"]])
-    case.refuses(advice, data)
-    case.check(data, FORMULA.replace("| s", "| " + advice))
-    case.check(data.assign(y=case.data["y"]))
-
-
 def test_collinearity(case):
     data = case.data.assign(total=lambda d: d["x1"] - 2 * d["z1"])
     case.refuses(
         "selection equation, `total` is collinear with `x1`, `z1`", data, FORMULA + " + total"
     )
-    case.refuses("outcome equation, `s` is collinear.*selected rows", data, "y ~ x1 + s | s ~ z1")
-    case.refuses("outcome equation, `I.s > 0.` is True", data, "y ~ x1 + I(s > 0) | s ~ z1")
 
 
 def test_samples_that_cannot_be_fitted(case):
@@ -107,26 +97,40 @@ def test_a_binary_outcome_with_three_values(mroz):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
-def test_too_many_parameters_are_refused_under_a_memory_cap():
+def test_what_cannot_be_fitted_is_refused_under_a_memory_cap():
+    limit, memory = "limit is 10,000", "more memory than there is"
+    cases = [
+        ("id | s", limit, "id"),
+        ("C(n) | s", limit, "C(n)"),
+        ("x1 | id", limit, "id"),
+        ("C(a):C(b) | s", limit, "C(a):C(b)"),
+        ("x1 | a", limit, "a"),
+        *((f"{term} | s", memory, term) for term in ("C(n % 9000)", "bs(x1, df=9000)")),
+        *(
+            (f"{term} | s", limit, term)
+            for term in ("bs(x1, df=20000)", "cr(x1, 20000)", "bs(x1, degree=20000)")
+        ),
+    ]
     code = """
-        import resource, numpy as np, heckselect as hs
+        import resource, sys, numpy as np, heckselect as hs
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
         data = hs.simulate.domains(300_000).data.assign(n=np.arange(300_000))
         data["id"] = "p" + data["n"].astype(str)
         data["a"], data["b"] = data["n"] % 900, data["n"] % 301
-        for right in ("id | s", "C(n) | s", "x1 | id", "C(a):C(b) | s", "x1 | a"):
+        for right in sys.argv[1:]:
             try:
                 hs.heckman(f"y ~ {right} ~ C(b % 20)", data)
             except hs.HeckselectError as error:
                 print(error)
     """
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True
-    )
-    for line, term in zip(
-        done.stdout.splitlines(), ("id", "C(n)", "id", "C(a):C(b)", "a"), strict=True
-    ):
-        assert f"limit is 10,000: `{term}` makes" in line
+    command = [sys.executable, "-c", textwrap.dedent(code), *(right for right, _, _ in cases)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    for line, (_, cause, term) in zip(done.stdout.splitlines(), cases, strict=True):
+        assert f"{cause}: `{term}` makes" in line
+
+
+def test_a_spline_with_more_columns_than_rows(case):
+    case.refuses(r"too few rows.*`bs\(x1, df=500\)`", case.data, "y ~ bs(x1, df=500) | s ~ z1")
 
 
 def test_a_filler_under_one_of_three_labels(case):

@@ -6,20 +6,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.data.columns import Column, is_all_finite, read_column, refuse_nonfinite
+from heckselect.data.columns import (
+    Column,
+    codes_error,
+    is_all_finite,
+    read_column,
+    refuse_nonfinite,
+)
 from heckselect.data.dataset import (
     OUTCOME,
     SELECTION,
     Dataset,
     Regressors,
-    refuse_too_large,
+    refuse_treatment,
     response_values,
 )
-from heckselect.data.membership import Missing, missing_in, read_membership
-from heckselect.data.rows import RowOptions, choose_rows, refuse_empty
-from heckselect.data.table import as_array, as_vector, refuse_reordered
+from heckselect.data.limits import refuse_beyond_memory, refuse_too_large
+from heckselect.data.membership import (
+    Missing,
+    count_log_of_zero,
+    find_meaning,
+    minus_infinity,
+    missing_in,
+    read_membership,
+    report_reading,
+    rows_with_outcome,
+)
+from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
+from heckselect.data.table import as_array, as_pandas, as_vector, refuse_reordered
+from heckselect.data.text import with_leading_zero
 from heckselect.errors import HeckselectError, listing
 from heckselect.types import Booleans, Floats, Integers
+
+_PROBE_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -71,7 +90,7 @@ class ArrayDesign:
             data = data[0 if is_outcome else 1]
         if self.is_named and isinstance(data, pd.Series) and set(self.names) <= set(data.index):
             data = data.to_frame().T
-        if self.is_named and isinstance(frame := _as_pandas(data), pd.DataFrame):
+        if self.is_named and isinstance(frame := as_pandas(data), pd.DataFrame):
             data = frame.rename(columns=str)
             if absent := [name for name in self.names if name not in data]:
                 raise HeckselectError(f"The new `{self.argument}` lacks {listing(absent)}.")
@@ -98,7 +117,7 @@ def dataset_from_arrays(
     endog: Any, exog: Any, selection: Any, exog_select: Any, options: RowOptions
 ) -> Dataset:
     """Check four arrays of full length. `selection` may be None: rows with an outcome."""
-    endog, selection = as_vector("endog", _as_pandas(endog)), _as_pandas(selection)
+    endog, selection = as_vector("endog", as_pandas(endog)), as_pandas(selection)
     x, z = read_matrix("exog", exog), read_matrix("exog_select", exog_select)
     response = read_column(_name(endog, "y"), endog)
     indicators = _selection_columns(selection)
@@ -114,13 +133,22 @@ def dataset_from_arrays(
     index = _common_index(endog=endog, exog=x, selection=selection, exog_select=z)
     x_design, z_design = _design(x, "exog", "x"), _design(z, "exog_select", "z")
 
-    membership = read_membership(indicators, [response])
+    meaning = find_meaning(indicators, [response])
+    membership = (
+        read_membership(indicators, meaning)
+        if indicators
+        else rows_with_outcome([response], minus_infinity(response))
+    )
     selection_name = " + ".join(c.name for c in indicators) or f"{response.name} is observed"
     sizes = {"exog": len(x_design.names)}, {"exog_select": len(z_design.names)}
     refuse_too_large(*sizes, selection_name, len(membership.domains))
     outcome_missing = missing_in([response]) | x.missing(x_design.names)
     rows = choose_rows(membership, z.missing(z_design.names), outcome_missing, options, None)
-    refuse_empty(rows.used.sum(), rows.selected.sum(), rows.dropped, selection_name)
+    n_used, n_selected = int(np.count_nonzero(rows.used)), int(np.count_nonzero(rows.selected))
+    refuse_empty(n_used, n_selected, rows.dropped, selection_name)
+    refuse_beyond_memory(*sizes, n_selected=n_selected, n_used=n_used, n_domains=len(rows.domains))
+    selection_in_outcome = _selection_in_outcome(x, x_design.names, indicators, rows)
+    refuse_treatment(selection_in_outcome, len(rows.domains))
     x.refuse_infinite(x_design.names, rows.selected, OUTCOME)
     z.refuse_infinite(z_design.names, rows.used, SELECTION)
     return Dataset(
@@ -131,12 +159,14 @@ def dataset_from_arrays(
         response_values(response.take(rows.selected), response),
         rows,
         (exog, exog_select),
+        notes=report_reading(meaning, response.name, count_log_of_zero(membership, rows.used)),
+        selection_in_outcome=selection_in_outcome,
     )
 
 
 def read_matrix(argument: str, given: Any) -> Matrix:
     """Read regressors from an array, a list, a Series or a data frame."""
-    given = _as_pandas(given)
+    given = as_pandas(given)
     names, index = None, None
     if isinstance(given, pd.Series):
         given = given.to_frame()
@@ -155,8 +185,51 @@ def read_matrix(argument: str, given: Any) -> Matrix:
         values = np.asarray(given, dtype=float)
     else:
         columns = pd.DataFrame(given).items()
-        values = np.array([read_column(str(n), c).numbers(f"`{argument}`") for n, c in columns]).T
+        values = np.array([_numbers(read_column(str(n), c), f"`{argument}`") for n, c in columns]).T
     return Matrix(values, names, index, is_all_finite(values))
+
+
+def _numbers(column: Column, where: str) -> Floats:
+    if not column.is_numeric and (code := with_leading_zero(column.values.categories)):
+        raise codes_error(column.name, "codes", code, where)
+    return column.numbers(where)
+
+
+def _selection_in_outcome(
+    x: Matrix, names: tuple[str, ...], indicators: list[Column], rows: Rows
+) -> tuple[str, ...]:
+    """The columns of `exog` that are a selection column by name, or a domain's 0/1 indicator."""
+    found = {column.name for column in indicators} & set(x.names or ())
+    if len(rows.members) > 1:
+        for members in rows.members:
+            found.update(names[j] for j in _copies(x, members, rows.selected))
+    elif indicators:
+        members, ones = rows.members[0], _ones_on(x, rows.members[0])
+        if len(ones) > 1:  # a lone one is the constant, whatever it holds on unselected rows
+            found.update(names[j] for j in _copies(x, members, rows.used))
+    return tuple(name for name in names if name in found)
+
+
+def _ones_on(x: Matrix, positions: Integers) -> Integers:
+    """The columns that are 1 on a sample of these rows."""
+    probe = positions[:: 1 + len(positions) // _PROBE_ROWS]
+    return (x.values[probe] == 1).all(axis=0).nonzero()[0]
+
+
+def _copies(x: Matrix, members: Integers, among: Booleans) -> list[int]:
+    """The columns that are 1 on a domain's members, and 0 on the other rows of a mask."""
+    outside = among.copy()
+    outside[members] = False
+    if not outside.any():
+        return []
+    first_outside = x.values[outside.argmax()]
+    return [
+        j
+        for j in _ones_on(x, members)
+        if first_outside[j] == 0
+        and (x.values[members, j] == 1).all()
+        and not x.values[outside, j].any()
+    ]
 
 
 def _design(matrix: Matrix, argument: str, prefix: str) -> ArrayDesign:
@@ -195,10 +268,6 @@ def _common_index(**arrays: Any) -> pd.Index:
     for name, index in indexes.items():
         refuse_reordered(name, index, first)
     return first
-
-
-def _as_pandas(given: Any) -> Any:
-    return given.to_pandas() if hasattr(type(given), "to_pandas") else given
 
 
 def _name(values: Any, default: str) -> str:

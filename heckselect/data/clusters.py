@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.data.columns import read_column
+from heckselect.data.columns import read_column, seen_levels
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, aligned
+from heckselect.data.text import find_lookalikes
 from heckselect.errors import HeckselectError, count
 from heckselect.types import Booleans, Integers
 
@@ -32,11 +33,18 @@ def cluster_labels(groups: Any, table: Table | None, used: Booleans) -> pd.Serie
 def number_clusters(labels: pd.Series) -> tuple[Integers, int]:
     """Numbers follow the labels' order, so that they do not depend on the order of the rows."""
     name, values = str(labels.name), labels
-    if labels.dtype.kind not in "fiub":  # numbers stay as they are: floats would merge long IDs
+    if labels.dtype.kind not in "iub":
         column = read_column(name, labels)
         if column.missing is not None:
             raise _missing_error(name, column.missing.sum())
-        values = labels if column.is_numeric else column.labels()
+        values = column.labels()
+        if not column.is_numeric and (
+            pair := find_lookalikes(seen_levels(values), case_matters=True)
+        ):
+            raise HeckselectError(
+                f"The cluster `{name}` has labels that differ by spaces, a full stop or encoding: "
+                f"{pair}. Make them the same, for example with .str.strip(), or rename them."
+            )
     codes, distinct = pd.factorize(values, sort=True)
     if len(distinct) < 2:
         raise HeckselectError(

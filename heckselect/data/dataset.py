@@ -10,10 +10,9 @@ import pandas as pd
 from heckselect.data.columns import Column, refuse_nonfinite, seen_levels
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, count
+from heckselect.errors import HeckselectError, listing
 from heckselect.types import Booleans, Floats, Integers
 
-MAX_PARAMETERS = 10_000
 OUTCOME, SELECTION = "the outcome equation", "the selection equation"
 _CHUNK_ROWS = 16_384
 
@@ -85,6 +84,8 @@ class Dataset:
     response: Any  # one value per selected row: finite floats, or a Categorical
     rows: Rows
     source: Any  # a Table, or the pair of regressor arrays, as `Design.bind` takes them
+    notes: tuple[str, ...] = ()  # what the summary should say of how the data were read
+    selection_in_outcome: tuple[str, ...] = ()  # outcome regressors that give a row's domain
 
     @property
     def table(self) -> Table | None:
@@ -99,38 +100,22 @@ def response_values(column: Column, whole: Column | None = None) -> Any:
     """
     if whole is not None and whole.kind == "category":
         fillers = set(seen_levels(whole.values)) - set(seen_levels(column.values))
-        column = replace(column, values=column.values.remove_categories(list(fillers)))
+        labels = column.values.remove_categories(list(fillers))
+        # Numbers that stood beside a labelled filler are numbers again.
+        column = replace(column, values=labels.rename_categories(labels.categories.infer_objects()))
     column = column.interpreted(OUTCOME)
-    if column.kind in ("text", "category", "boolean"):
-        return column.labels()
+    if column.kind in ("text", "category", "boolean") or column.exact is not None:
+        return column.tidy_labels()
     values = column.numbers(OUTCOME)
     refuse_nonfinite(column.name, values, OUTCOME)
     return values
 
 
-def refuse_too_large(
-    outcome: dict[str, int], selection: dict[str, int], selection_name: str, n_domains: int
-) -> None:
-    """Refuse a model with too many parameters, given the number of columns of each term."""
-    total = sum(outcome.values()) + n_domains * (sum(selection.values()) + 1)
-    if total > MAX_PARAMETERS:
-        sizes = {
-            f"`{term}` makes {count(n, 'column')}": n for term, n in (outcome | selection).items()
-        }
-        sizes[f"`{selection_name}` makes {count(n_domains, 'domain')}"] = n_domains
+def refuse_treatment(selection_in_outcome: tuple[str, ...], n_domains: int) -> None:
+    """Refuse a lone indicator among the outcome's regressors. With domains, `fit` decides."""
+    if selection_in_outcome and n_domains == 1:
         raise HeckselectError(
-            f"The model would have at least {total:,} parameters, and the limit is "
-            f"{MAX_PARAMETERS:,}: {max(sizes, key=sizes.__getitem__)}. If that is an identifier, "
-            "remove it; if it is a number stored as text, convert it."
-        )
-
-
-def refuse_too_few_rows(terms: dict[str, int], n_rows: int, where: str) -> None:
-    """Refuse an equation with more columns than rows, before its matrix is made."""
-    if (total := sum(terms.values())) > n_rows:
-        largest = max(terms, key=terms.__getitem__)
-        culprit = f" (`{largest}` makes {terms[largest]:,})" if terms[largest] > 1 else ""
-        raise HeckselectError(
-            f"There are too few rows for {where}: {count(n_rows)} for {count(total, 'column')}"
-            f"{culprit}. Use fewer terms, or more data."
+            f"The selection depends on {listing(selection_in_outcome)}, which is also a regressor "
+            f"in {OUTCOME}. That is an endogenous-treatment or switching model, which this model "
+            f"cannot estimate. To correct for selection, remove it from {OUTCOME}."
         )

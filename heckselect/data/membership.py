@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from heckselect.data.columns import Column, seen_levels
-from heckselect.errors import HeckselectError, listing, warn
+from heckselect.data.meaning import YES_NO, ZERO_ONE, Meaning, read_meaning
+from heckselect.data.tallies import comparable, complete, tally_outcomes
+from heckselect.data.text import is_stata_missing, spelling
+from heckselect.errors import HeckselectError, count, listing, warn
 from heckselect.types import Booleans, Integers
 
 WHERE = "the selection"
 Missing = dict[str, Booleans]  # the rows on which each variable is missing, if it ever is
+_PROBE_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Indicators:
     domains: tuple[str, ...]
     flags: tuple[Booleans, ...]
     missing: Missing
+    log_of_zero: Booleans | None = None  # rows that are unselected for that reason alone
 
     @property
     def selected(self) -> Booleans:
@@ -52,34 +56,64 @@ class Labels:
 Membership = Indicators | Labels
 
 
-def read_membership(
-    columns: Sequence[Column], outcome: Sequence[Column], *, as_labels: bool = False
-) -> Membership:
-    """Interpret the left side of the selection equation, given the outcome's raw columns."""
-    if not columns:
-        return Indicators(("selected",), (_observed(outcome),), {})
-    flags = [] if as_labels else [_flag(column) for column in columns]
-    if as_labels or (len(columns) == 1 and flags[0] is None):
-        return _from_labels(columns[0], outcome, as_labels)
-    membership = _from_indicators(columns, flags)
-    if len(columns) == 1 and len(outcome) == 1:
-        _warn_of_ignored_outcomes(columns[0], membership.selected, outcome[0])
-    return membership
+def find_meaning(
+    columns: Sequence[Column], outcome: Sequence[Column], *, is_marked: bool = False
+) -> Meaning | None:
+    """What a lone selection column means, given the outcome's raw columns.
+
+    None where there is nothing to decide: no column, several, or an ordinary 0/1 one.
+    """
+    if len(columns) != 1:
+        return None
+    (column,) = columns
+    if not is_marked:
+        refuse_stata_missing(column)
+        flag = _flag(column) if column.is_numeric else None
+        if flag is not None and _is_ordinary(flag, column, outcome):
+            return None
+    return read_meaning(tally_outcomes(column, outcome, is_marked=is_marked), is_marked=is_marked)
 
 
-def membership_in(
-    whole: Membership, columns: Sequence[Column], outcome: Sequence[Column]
-) -> Membership:
-    """The memberships in a part of the data, given the kind and the domains of the whole."""
-    if isinstance(whole, Indicators):
-        return (
-            _from_indicators(columns, list(map(_flag, columns)))
-            if columns
-            else read_membership(columns, outcome)
-        )
-    labels, known = columns[0].labels(), {name: k for k, name in enumerate(whole.domains)}
-    recoding = [known.get(label_name(level), -1) for level in labels.categories.tolist()]
-    return Labels(whole.domains, np.array([*recoding, -1])[labels.codes], {})
+def read_membership(columns: Sequence[Column], meaning: Meaning | None) -> Membership:
+    """The memberships that one or more selection columns give."""
+    if meaning is None or meaning.is_zero_one:
+        return _from_indicators(columns)
+    labels = columns[0].labels()
+    known = {label: k for k, domain in enumerate(meaning.domains) for label in domain}
+    recoding = [known.get(level, -1) for level in labels.categories.tolist()]
+    codes = np.array([*recoding, -1], dtype=np.int16)[labels.codes]
+    missing = missing_in(columns) if meaning.is_indicator else {}
+    return Labels(tuple(label_name(domain[0]) for domain in meaning.domains), codes, missing)
+
+
+def rows_with_outcome(outcome: Sequence[Column], log_of_zero: Booleans | None) -> Indicators:
+    """The membership where no selection is given."""
+    observed = complete(outcome)
+    if log_of_zero is not None:
+        observed &= ~log_of_zero
+    return Indicators(("selected",), (observed,), {}, log_of_zero)
+
+
+def minus_infinity(outcome: Column) -> Booleans | None:
+    """The rows on which a logarithm that the caller took was of zero."""
+    return outcome.values == -np.inf if outcome.is_numeric and not outcome.all_finite else None
+
+
+def count_log_of_zero(membership: Membership, used: Booleans) -> int:
+    if isinstance(membership, Labels) or membership.log_of_zero is None:
+        return 0
+    return int(np.count_nonzero(membership.log_of_zero & used))
+
+
+def report_reading(meaning: Meaning | None, outcome: str, n_log_of_zero: int) -> tuple[str, ...]:
+    """Warn of outcomes that are ignored, and return what the summary should say."""
+    if meaning is not None:
+        if meaning.warning:
+            warn(meaning.warning)
+        return meaning.notes
+    if n_log_of_zero:
+        return (f"`{outcome}` is the log of zero on {count(n_log_of_zero)}, taken as unselected.",)
+    return ()
 
 
 def missing_in(columns: Sequence[Column]) -> Missing:
@@ -91,104 +125,52 @@ def label_name(level: object) -> str:
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def _observed(outcome: Sequence[Column]) -> Booleans:
-    observed = np.ones(len(outcome[0].values), dtype=bool)
-    for missing in missing_in(outcome).values():
-        observed &= ~missing
-    return observed
+def refuse_stata_missing(column: Column) -> None:
+    """Refuse an indicator with "." or ".a" in it, whose values would pass for domains."""
+    if column.is_numeric or len(levels := seen_levels(column.values)) > 40:
+        return
+    answers = {spelling(level) for level in levels if not is_stata_missing(level)}
+    codes = list(filter(is_stata_missing, levels))
+    if codes and answers and answers <= (ZERO_ONE | YES_NO).keys():
+        raise HeckselectError(
+            f"In {WHERE}, `{column.name}` is text: {codes[0]!r} is how Stata writes a missing "
+            f"value ({count(column.values.isin(codes).sum())}). Set those values to NaN."
+        )
 
 
 def _flag(column: Column) -> Booleans | None:
-    """Where a 0/1 column is 1, or None if it holds anything else."""
+    """Where a 0/1, true/false or yes/no column is 1, or None if it holds anything else."""
     if not column.is_numeric:
-        if len(levels := seen_levels(column.values)) > 20:
+        answers, labels = ZERO_ONE | YES_NO, column.values.remove_unused_categories()
+        spellings = list(map(spelling, labels.categories))
+        if not set(spellings) <= answers.keys():
             return None
-        spellings = {str(level).strip().lower() for level in levels}
-        if spellings.isdisjoint({"0", "1"}) and not spellings <= {"0.0", "1.0", "true", "false"}:
-            return None
-        if not spellings <= {"0", "1", "0.0", "1.0", "true", "false", "."}:
-            return None
-    values = column.numbers(WHERE)
-    flag = values == 1
-    known = np.count_nonzero(flag) + np.count_nonzero(values == 0)
+        return np.array([*map(answers.get, spellings), False])[labels.codes]
+    flag = column.values == 1
+    known = np.count_nonzero(flag) + np.count_nonzero(column.values == 0)
     unknown = 0 if column.missing is None else np.count_nonzero(column.missing)
-    return flag if known + unknown == len(values) else None
+    return flag if known + unknown == len(flag) else None
 
 
-def _from_indicators(columns: Sequence[Column], flags: list[Booleans | None]) -> Indicators:
-    for column, flag in zip(columns, flags, strict=True):
-        if flag is None:
+def _is_ordinary(flag: Booleans, indicator: Column, outcome: Sequence[Column]) -> bool:
+    """Whether outcomes vary on selected rows and on no others. This spares most fits a tally."""
+    values, observed = comparable(outcome[0]), complete([indicator, *outcome])
+    probe = slice(None, None, 1 + len(flag) // _PROBE_ROWS)
+    real, ignored = values[probe][flag[probe] & observed[probe]], values[~flag & observed]
+    return bool((real[1:] != real[:1]).any() and (ignored[1:] == ignored[:1]).all())
+
+
+def _from_indicators(columns: Sequence[Column]) -> Indicators:
+    flags = []
+    for column in columns:
+        if (flag := _flag(column)) is None:
             raise HeckselectError(
-                f"With several selection indicators each must be 0/1 or boolean, but "
+                f"With several selection indicators each must be 0/1, boolean or yes/no, but "
                 f"`{column.name}` holds {listing(seen_levels(column.labels()), 4)}. For one "
                 f"domain per label, write `{column.name}` alone."
             )
+        flags.append(flag)
     domains = tuple(column.name for column in columns)
     if len(set(domains)) < len(domains):
         raise HeckselectError(f"A selection indicator is given twice among {listing(domains)}.")
-    return Indicators(domains, tuple(f for f in flags if f is not None), missing_in(columns))
-
-
-def _from_labels(column: Column, outcome: Sequence[Column], is_marked: bool) -> Labels:
-    labels = column.labels()
-    levels, codes = labels.categories.tolist(), labels.codes
-    observed = _observed(outcome) & (codes >= 0)
-    is_domain = np.bincount(codes[observed], minlength=len(levels)) > 0
-    # Among many labels marked by C(), a constant outcome is taken to be real.
-    if len(outcome) == 1 and (is_domain.sum() == 2 or (is_domain.sum() > 2 and not is_marked)):
-        _refuse_filler(column.name, levels, codes[observed], outcome[0].take(observed))
-    renumbered = np.append(np.where(is_domain, is_domain.cumsum() - 1, -1), -1).astype(codes.dtype)
-    domains = tuple(label_name(levels[k]) for k in is_domain.nonzero()[0])
-    return Labels(domains, renumbered[codes], {})
-
-
-def _refuse_filler(name: str, levels: list[object], codes: Integers, outcome: Column) -> None:
-    """Refuse a label that means "not selected", which shows as one constant outcome."""
-    values = _comparable(outcome)
-    ranges = pd.Series(values).groupby(codes).agg(["min", "max", "size"])
-    varied = ranges.index[ranges["min"] < ranges["max"]]
-    constant = ranges[(ranges["min"] == ranges["max"]) & (ranges["size"] > 1)]
-    if varied.empty or constant.empty:
-        return
-    code = constant["size"].idxmax()
-    # Among many domains, a discrete outcome can be constant in one by chance.
-    share = np.mean(values[np.isin(codes, varied)] == constant["min"][code])
-    if len(ranges) == 2 or share ** constant["size"][code] < 1e-8:
-        raise HeckselectError(
-            f"Each label of `{name}` would be a domain, but `{outcome.name}` is always "
-            f"{outcome.values[np.argmax(codes == code)]} under {levels[code]!r}, which looks like "
-            f"a filler. To select rows, write `{name} == {_literal(levels[varied[0]])}`. To keep "
-            "the labels, set the outcome to NaN where it was not observed."
-            + f" If it was, write C({name})."
-            * (len(ranges) > 2)
-        )
-
-
-def _warn_of_ignored_outcomes(indicator: Column, selected: Booleans, outcome: Column) -> None:
-    unselected = ~selected & _observed([indicator, outcome])
-    values = _comparable(outcome)
-    ignored = values[unselected]
-    if not ignored.size or ignored.min() == ignored.max():
-        return
-    # Fillers such as 0 and −99 can be mixed, so only values that look real count.
-    real = values[selected & _observed([outcome])]
-    ignored = ignored[
-        (ignored >= real.min(initial=np.inf)) & (ignored <= real.max(initial=-np.inf))
-    ]
-    if not outcome.is_numeric:
-        ignored = ignored[np.isin(ignored, real)]
-    if ignored.size and ignored.min() < ignored.max():
-        warn(
-            f"`{outcome.name}` varies on rows where `{indicator.name}` is 0. Those rows are "
-            "unselected, so their outcomes are ignored."
-            + f" If 0 and 1 label two domains, write C({indicator.name})."
-            * indicator.name.isidentifier()
-        )
-
-
-def _comparable(column: Column) -> np.ndarray:
-    return column.values if column.is_numeric else column.values.codes.astype(float)
-
-
-def _literal(level: object) -> str:
-    return f'"{level}"' if isinstance(level, str) else label_name(level)
+    return Indicators(domains, tuple(flags), missing_in(columns))

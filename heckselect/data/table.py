@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.data.columns import Column, read_column
+from heckselect.data.columns import Column, read_column, with_sorted_categories
 from heckselect.errors import HeckselectError, listing, warn
 
 
@@ -20,14 +21,14 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self.frame = _as_frame(data)
-        self._labels = {_normal(label): label for label in self.frame.columns.tolist()}
+        self._labels = {str(label): label for label in self.frame.columns.tolist()}
         self._columns: dict[str, Column] = {}
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def __contains__(self, name: str) -> bool:
-        return _normal(name) in self._labels or name in self._index_names
+        return self._stored_name(name) is not None or name in self._index_names
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
@@ -38,9 +39,9 @@ class Table:
         """A column, or a level of the index, as the caller gave it."""
         if name not in self:
             raise self.unknown_name(name)
-        if _normal(name) not in self._labels:
+        if (stored := self._stored_name(name)) is None:
             return self.frame.index.get_level_values(name).to_series()
-        values = self.frame[self._labels[_normal(name)]]
+        values = self.frame[self._labels[stored]]
         if values.ndim > 1:
             raise HeckselectError(f"The data have several columns named `{name}`. Rename them.")
         return values
@@ -58,7 +59,8 @@ class Table:
         )
         if self[name].kind == "boolean" and value in (0, 1):
             one = replace(one, kind="boolean")
-        return self.with_column(replace(one, values=one.values.repeat(len(self))))
+        exact = None if one.exact is None else one.exact.repeat(len(self))
+        return self.with_column(replace(one, values=one.values.repeat(len(self)), exact=exact))
 
     def unknown_name(self, name: str) -> HeckselectError:
         """The error for a name that is no column, with the likeliest reason."""
@@ -72,6 +74,23 @@ class Table:
                 "separator and the header row that the file was read with."
             )
         return HeckselectError(f"`{name}` is not a column of the data. {advice}")
+
+    def refuse_respelling(self, code: str, variables: tuple[str, ...]) -> None:
+        """Refuse an expression that names one column, such as `nº`, but reads another, `no`."""
+        for name in () if code.isascii() else re.findall(r"\w+", code):
+            twin = _normal(name)
+            if name not in variables and twin in variables and {name, twin} <= self._labels.keys():
+                raise HeckselectError(
+                    f"In `{code}`, Python reads `{name}` as `{twin}`, which is another column. "
+                    f"Write Q({name!r})."
+                )
+
+    def _stored_name(self, name: str) -> str | None:
+        return name if name in self._labels else self._respelled.get(_normal(str(name)))
+
+    @cached_property
+    def _respelled(self) -> dict[str, str]:
+        return {_normal(label): label for label in self._labels}
 
     @cached_property
     def _index_names(self) -> list[Any]:
@@ -139,6 +158,22 @@ def as_array(given: Any) -> Any:
     return np.asarray(given)
 
 
+def as_pandas(given: Any) -> Any:
+    """Another library's frame or series as one of pandas. Anything else is returned as it is."""
+    if not hasattr(type(given), "to_pandas"):
+        return given
+    if not type(given).__module__.startswith(("polars", "pyarrow")):
+        return given.to_pandas()
+    # Long integers would become floats, and merge, wherever one is missing.
+    nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    converted = given.to_pandas(types_mapper=lambda kind: nullable.get(str(kind)))
+    if isinstance(converted, pd.Series):
+        return with_sorted_categories(converted)
+    for label in converted.select_dtypes("category"):
+        converted[label] = with_sorted_categories(converted[label])
+    return converted
+
+
 def is_dask(data: Any) -> bool:
     return hasattr(type(data), "map_partitions")
 
@@ -152,10 +187,10 @@ def _as_frame(data: Any) -> pd.DataFrame:
             "data.sample(frac=0.01).compute()."
         )
     if hasattr(data, "to_pandas"):
-        return data.to_pandas()
+        return as_pandas(data)
     if isinstance(data, pd.Series):
         return data.to_frame().T.infer_objects()
-    if isinstance(data, Mapping) and all(np.isscalar(value) for value in data.values()):
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
         data = [data]
     if isinstance(data, Mapping | list) or getattr(getattr(data, "dtype", None), "names", None):
         try:
@@ -167,6 +202,6 @@ def _as_frame(data: Any) -> pd.DataFrame:
     )
 
 
-def _normal(label: object) -> str:
-    # Python reads identifiers in this form, so a formula's `µ` arrives as `μ`.
-    return unicodedata.normalize("NFKC", str(label))
+def _normal(name: str) -> str:
+    # Python reads identifiers in NFKC, so a formula's `µ` arrives as `μ`. `x²` is no identifier.
+    return unicodedata.normalize("NFKC" if name.isidentifier() else "NFC", name)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from heckselect.data.columns import Column
 from heckselect.data.dataset import (
@@ -16,30 +15,30 @@ from heckselect.data.dataset import (
     SELECTION,
     Dataset,
     Regressors,
-    refuse_too_few_rows,
-    refuse_too_large,
-    response_values,
+    refuse_treatment,
 )
-from heckselect.data.membership import Membership, Missing, missing_in, read_membership
+from heckselect.data.limits import refuse_beyond_memory, refuse_too_few_rows, refuse_too_large
+from heckselect.data.meaning import Meaning
+from heckselect.data.membership import (
+    Membership,
+    Missing,
+    count_log_of_zero,
+    find_meaning,
+    missing_in,
+    read_membership,
+    report_reading,
+    rows_with_outcome,
+)
 from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.design import FactorValues, FormulaDesign, build_design, term_sizes
-from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression, parse_expression, parse_python
-from heckselect.formula.factors import (
-    LearnedFactor,
-    complete_rows,
-    compute,
-    learn_factor,
-    spread,
-    subset,
-)
-from heckselect.formula.functions import AsLabels
+from heckselect.formula.factors import LearnedFactor, learn_factor
+from heckselect.formula.left_sides import evaluate_response, log_of_zero, selection_columns
+from heckselect.formula.lookups import KnownLabels, labels_looked_up, refuse_misspellings, remember
 from heckselect.formula.split import Sides, Term, split_formula
 from heckselect.types import Booleans, Floats
-
-_LEFT_SIDE = "the left side of the selection equation"
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,19 @@ class Formula:
     def expressions(self) -> list[Expression]:
         return [self.response, *self.indicators, *self.outcome_factors, *self.selection_factors]
 
+    @property
+    def selection_in_outcome(self) -> tuple[str, ...]:
+        """The variables of each indicator that the outcome's regressors alone would give."""
+        regressors = {name for item in self.outcome_factors for name in item.variables}
+        given = (item for item in self.indicators if regressors.issuperset(item.variables))
+        return tuple(dict.fromkeys(name for item in given for name in item.variables))
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    selected: int
+    used: int
+
 
 def caller_scope() -> Mapping[str, Any]:
     """The variables of whoever called the function that calls this one."""
@@ -75,9 +87,13 @@ def dataset_from_formula(
     sides, table = split_formula(text), Table(data)
     refuse_empty(len(table), 1, {}, "")
     formula = resolve_formula(sides, table, scope)
-    columns, as_labels = selection_columns(formula, table)
+    labels = labels_looked_up(formula.expressions, table)
+    refuse_misspellings(formula.expressions, labels)
+    columns, is_marked = selection_columns(formula.indicators, table)
     outcome = [table[name] for name in formula.response.variables]
-    membership = read_membership(columns, outcome, as_labels=as_labels)
+    meaning = find_meaning(columns, outcome, is_marked=is_marked)
+    membership = formula_membership(formula, table, columns, meaning)
+    refuse_treatment(formula.selection_in_outcome, len(membership.domains))
     refuse_too_large({}, {"Intercept": 1}, formula.selection_name, len(membership.domains))
     rows = formula_rows(formula, table, membership, options)
     n_used, n_selected = map(int, map(np.count_nonzero, (rows.used, rows.selected)))
@@ -87,7 +103,17 @@ def dataset_from_formula(
     response = evaluate_response(formula.response, table, rows.selected, counts)
     x = _learn(formula.outcome_factors, table, rows.selected, counts, OUTCOME)
     z = _learn(formula.selection_factors, table, rows.used, counts, SELECTION)
-    designs = build_designs(formula, x, z, (n_selected, n_used, len(rows.domains)), thresholds)
+    sizes = RowCounts(n_selected, n_used)
+    designs = build_designs(
+        formula,
+        x,
+        z,
+        labels,
+        total=sizes,
+        held=sizes,
+        n_domains=len(rows.domains),
+        thresholds=thresholds,
+    )
     return Dataset(
         sides.outcome,
         formula.selection_name,
@@ -96,6 +122,8 @@ def dataset_from_formula(
         response,
         rows,
         table,
+        notes=report_reading(meaning, sides.outcome, count_log_of_zero(membership, rows.used)),
+        selection_in_outcome=formula.selection_in_outcome,
     )
 
 
@@ -103,16 +131,23 @@ def build_designs(
     formula: Formula,
     x: Mapping[str, LearnedFactor],
     z: Mapping[str, LearnedFactor],
-    sizes: tuple[int, int, int],
+    labels: KnownLabels,
+    *,
+    total: RowCounts,
+    held: RowCounts,
+    n_domains: int,
     thresholds: bool,
 ) -> tuple[FormulaDesign, FormulaDesign]:
-    """`sizes` are the numbers of selected rows, of rows used, and of domains."""
-    sides, (n_selected, n_used, n_domains) = formula.sides, sizes
+    """`held` counts the rows that are in memory at once."""
+    sides, x, z = formula.sides, _knowing(labels, x), _knowing(labels, z)
     x_sizes = term_sizes(sides.outcome_terms, {code: item.factor for code, item in x.items()})
     z_sizes = term_sizes(sides.selection_terms, {code: item.factor for code, item in z.items()})
     refuse_too_large(x_sizes, z_sizes, formula.selection_name, n_domains)
-    refuse_too_few_rows(x_sizes, n_selected, OUTCOME)
-    refuse_too_few_rows(z_sizes, n_used, SELECTION)
+    refuse_too_few_rows(x_sizes, total.selected, OUTCOME)
+    refuse_too_few_rows(z_sizes, total.used, SELECTION)
+    refuse_beyond_memory(
+        x_sizes, z_sizes, n_selected=held.selected, n_used=held.used, n_domains=n_domains
+    )
     return (
         build_design(sides.outcome_terms, x, OUTCOME, thresholds=thresholds),
         build_design(sides.selection_terms, z, SELECTION, thresholds=False),
@@ -120,19 +155,34 @@ def build_designs(
 
 
 def resolve_formula(sides: Sides, table: Table, scope: Mapping[str, Any]) -> Formula:
+    def parse(code: str) -> Expression:
+        expression = parse_expression(code, table, scope)
+        table.refuse_respelling(code, expression.variables)
+        return expression
+
     def factors(terms: tuple[Term, ...]) -> list[Expression]:
         codes = dict.fromkeys(code for term in terms for code in term)
-        return [parse_expression(code, table, scope) for code in codes]
+        return list(map(parse, codes))
 
     if len(_addends(sides.outcome, table)) > 1:
         raise HeckselectError(f"A model has one outcome. For a sum, write `I({sides.outcome})`.")
     return Formula(
         sides,
-        parse_expression(sides.outcome, table, scope),
-        [parse_expression(code, table, scope) for code in _addends(sides.selection, table)],
+        parse(sides.outcome),
+        list(map(parse, _addends(sides.selection, table))),
         factors(sides.outcome_terms),
         factors(sides.selection_terms),
     )
+
+
+def formula_membership(
+    formula: Formula, table: Table, columns: list[Column], meaning: Meaning | None
+) -> Membership:
+    """`columns` are the left side of the selection equation."""
+    if columns:
+        return read_membership(columns, meaning)
+    outcome = [table[name] for name in formula.response.variables]
+    return rows_with_outcome(outcome, log_of_zero(formula.response, table))
 
 
 def formula_rows(
@@ -147,40 +197,6 @@ def formula_rows(
     )
 
 
-def evaluate_response(
-    expression: Expression,
-    table: Table,
-    selected: Booleans,
-    counts: Floats | None,
-    learned: Memory | None = None,
-) -> Any:
-    """The selected rows' outcomes. `learned` is as for `learn_factor`."""
-    counts = None if counts is None else counts[selected]
-    value = compute(
-        Evaluation(
-            expression,
-            table,
-            subset(selected),
-            OUTCOME,
-            learned or {},
-            True,
-            counts,
-            learned is not None,
-        )
-    )
-    if not isinstance(value, AsLabels):
-        whole = table[expression.column] if expression.column and learned is None else None
-        return response_values(_one_column(value, expression), whole)
-    labels = value.data.labels()
-    if value.contrast is not None:
-        raise HeckselectError("An outcome takes no contrast. Order it with C(y, levels=[...]).")
-    if value.levels is None:
-        return labels
-    if (labels := labels.set_categories(value.levels, ordered=True)).isna().any():
-        raise HeckselectError(f"The outcome `{expression.code}` has values outside its `levels`.")
-    return labels
-
-
 def _addends(code: str, table: Table) -> list[str]:
     if not code or code in table:
         return [code] if code else []
@@ -192,47 +208,6 @@ def _addends(code: str, table: Table) -> list[str]:
     return [ast.unparse(addend) for addend in (node, *addends)] if addends else [code]
 
 
-def selection_columns(
-    formula: Formula, table: Table, *, is_partial: bool = False
-) -> tuple[list[Column], bool]:
-    """The left side of the selection equation, and whether it was marked as labels."""
-    columns, as_labels = [], False
-    for expression in formula.indicators:
-        if expression.column is not None:
-            columns.append(table[expression.column])
-            continue
-        known = complete_rows([expression], table)
-        value = compute(
-            Evaluation(expression, table, subset(known), _LEFT_SIDE, {}, True, None, is_partial)
-        )
-        if isinstance(value, AsLabels):
-            if len(formula.indicators) > 1 or value.contrast or value.levels is not None:
-                raise HeckselectError(
-                    "Domain labels stand alone on the left of the selection equation, with no "
-                    f"contrast or levels: `C({expression.variables[0]}) ~ ...`."
-                )
-            value, as_labels = value.data, True
-        columns.append(_on_all_rows(_one_column(value, expression), known))
-    return columns, as_labels
-
-
-def _on_all_rows(column: Column, known: Booleans) -> Column:
-    if column.is_numeric:
-        values = spread(column.values, known, np.nan)
-    else:
-        values = pd.Categorical.from_codes(
-            spread(column.values.codes, known, -1), dtype=column.values.dtype
-        )
-    missing = pd.isna(values)
-    return replace(column, values=values, missing=missing if missing.any() else None)
-
-
-def _one_column(value: Any, expression: Expression) -> Column:
-    if not isinstance(value, Column):
-        raise HeckselectError(f"`{expression.code}` is on a left side, so it must be one column.")
-    return value
-
-
 def _missing(expressions: list[Expression], table: Table) -> Missing:
     return missing_in([table[name] for item in expressions for name in item.required])
 
@@ -241,6 +216,16 @@ def _learn(
     expressions: list[Expression], table: Table, rows: Booleans, counts: Floats | None, where: str
 ) -> dict[str, LearnedFactor]:
     return {item.code: learn_factor(item, table, rows, counts, where) for item in expressions}
+
+
+def _knowing(labels: KnownLabels, learned: Mapping[str, LearnedFactor]) -> dict[str, LearnedFactor]:
+    """The factors, each with the labels of the columns that it looks up."""
+    knowing = dict(learned)
+    for code, item in learned.items():
+        if labels and (known := remember(item.factor.expression, labels)):
+            factor = replace(item.factor, memory=item.factor.memory | known)
+            knowing[code] = replace(item, factor=factor)
+    return knowing
 
 
 def _regressors(

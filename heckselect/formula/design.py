@@ -167,7 +167,25 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
             f"In {where}, the reference level of `{code}` is not on the rows that the equation "
             f"uses. The levels there are {listing(levels)}."
         )
-    return C(list(levels[:1]), item.contrast, levels=levels)
+    return C(list(levels[:1]), _keeping_places(item, levels), levels=levels)
+
+
+def _keeping_places(item: LearnedFactor, levels: tuple[Any, ...]) -> Any:
+    """The contrast, where it goes by the levels' places and a declared level is absent."""
+    contrast, order = item.contrast, item.order
+    if len(order) == len(levels):
+        return contrast
+    if contrast is patsy.Poly or isinstance(contrast, patsy.Poly):
+        scores = getattr(contrast, "scores", None)
+        scores = range(len(order)) if scores is None else scores
+        if len(scores) == len(order):
+            by_level = dict(zip(order, scores, strict=True))
+            return patsy.Poly([by_level[level] for level in levels])
+    if isinstance(contrast, patsy.Treatment):
+        place = contrast.reference
+        if isinstance(place, int) and place not in order and -len(order) <= place < len(order):
+            return patsy.Treatment(order[place])
+    return contrast
 
 
 def _contrast(subterm: patsy.SubtermInfo, factor: patsy.LookupFactor) -> Floats | None:

@@ -3,7 +3,7 @@
 import ast
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column
+from heckselect.data.limits import refuse_too_few_rows, refuse_too_large, refuse_unaffordable
 from heckselect.data.table import Table
+from heckselect.data.value_labels import refuse_labelled_numbers
 from heckselect.errors import HeckselectError
 from heckselect.formula.expression import Expression, column_of
 from heckselect.formula.functions import AsLabels
@@ -21,6 +23,7 @@ from heckselect.types import Booleans, Floats
 
 # What each call learned from the estimation data, by its position in the order of evaluation.
 Memory = dict[int, Any]
+_COPIES_OF_A_BASIS = 4  # as it is computed, transposed, spread over all rows and put in blocks
 
 
 class UnlearnedError(Exception):
@@ -43,7 +46,7 @@ class UnlearnedError(Exception):
         self.transform = function if isinstance(function, Transform) else None
 
 
-def has_text(nodes: list[ast.expr]) -> bool:
+def _has_text(nodes: Iterable[ast.AST]) -> bool:
     return any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in nodes)
 
 
@@ -111,6 +114,8 @@ class Evaluation:
 
     def _text_hint(self) -> str:
         for column in map(self._column, self.expression.variables):
+            if column.kind == "category":
+                refuse_labelled_numbers(column.name, column.values, self.where)
             if not column.is_numeric and len(column.values):
                 return f". Note that `{column.name}` holds labels, such as {column.values[0]!r}."
         return "."
@@ -118,7 +123,8 @@ class Evaluation:
     def _column(self, name: str) -> Column:
         return self.table[name].take(self.rows)
 
-    def _value(self, node: ast.AST | None, *, keep_text: bool = False) -> Any:
+    def _value(self, node: ast.AST | None, *, keep_text: bool = False, exact: bool = False) -> Any:
+        """Text may be read as numbers unless `keep_text`. Integers are floats unless `exact`."""
         match node:
             case None:
                 return None
@@ -126,11 +132,13 @@ class Evaluation:
                 return value
             case ast.Name(name, ast.Store()):
                 column = self._column(name)
-                return (column if keep_text else column.interpreted(self.where)).series()
+                return (column if keep_text else column.interpreted(self.where)).series(exact=exact)
             case ast.Name(name):
                 return self.expression.objects[name]
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](self._value(left), self._value(right))
+                takes_digits = isinstance(op, ast.FloorDiv | ast.Mod)
+                operands = self._value(left, exact=takes_digits), self._value(right)
+                return _OPERATORS[type(op)](*operands)
             case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
                 return _OPERATORS[type(unary)](self._value(operand))
             case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
@@ -138,7 +146,7 @@ class Evaluation:
             case ast.Call():
                 return self._call(node)
             case ast.Attribute(owner, name):
-                return getattr(self._value(owner, keep_text=True), name)
+                return getattr(self._value(owner, keep_text=True, exact=True), name)
             case ast.Subscript(owner, key):
                 return self._value(owner)[self._value(key)]
             case ast.Slice(lower, upper, step):
@@ -155,12 +163,10 @@ class Evaluation:
         )
 
     def _compare(self, nodes: list[ast.expr], ops: list[ast.cmpop]) -> Any:
-        is_text = has_text(nodes)
+        is_text = _has_text(nodes)
         if any(isinstance(getattr(n, "op", 0), ast.BitAnd | ast.BitOr) for n in nodes):
             raise TypeError("bracket each comparison, as in (a > 1) & (b > 1)")
-        for name in filter(None, map(column_of, nodes if is_text else [])):
-            self._column(name).labels()  # "Yes" beside "yes" would silently compare unequal
-        values = [self._value(node, keep_text=is_text) for node in nodes]
+        values = [self._value(node, keep_text=is_text, exact=True) for node in nodes]
         # 0.7 in float32 is below 0.7 in float64, so a constant is rounded as the column was.
         if any(self.table[name].is_single for name in filter(None, map(column_of, nodes))):
             values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
@@ -172,10 +178,14 @@ class Evaluation:
         keywords = {str(argument.arg): self._value(argument.value) for argument in node.keywords}
         if function is AsLabels and node.args and (name := column_of(node.args[0])):
             return AsLabels(self._column(name), *map(self._value, node.args[1:]), **keywords)
-        arguments = list(map(self._value, node.args))
+        is_lookup = function is np.isin
+        keep_text = is_lookup and _has_text(ast.walk(node))
+        arguments = [self._value(item, keep_text=keep_text, exact=is_lookup) for item in node.args]
         position, self._calls = self._calls, self._calls + 1
         if isinstance(function, Transform):
             if position not in self.memory:
+                if function.width is not None:
+                    self._refuse_too_wide(function.width(*arguments, **keywords))
                 if self.is_partial:
                     raise UnlearnedError(position, function, arguments, keywords, self.counts)
                 self.memory[position] = function.learn(self.counts, *arguments, **keywords)
@@ -195,6 +205,14 @@ class Evaluation:
                 value = self._on_repeated_rows(node)
             self.memory[position] = value
         return value
+
+    def _refuse_too_wide(self, width: int) -> None:
+        code = self.expression.code
+        n_rows = len(self.table) if self.rows is None else int(np.count_nonzero(self.rows))
+        refuse_too_large({code: width}, {}, "", 0)
+        if not self.is_partial:
+            refuse_too_few_rows({code: width}, n_rows, self.where)
+        refuse_unaffordable(_COPIES_OF_A_BASIS * width * n_rows, code, width, n_rows)
 
     def _on_repeated_rows(self, node: ast.Call) -> Any:
         assert self.counts is not None

@@ -1,5 +1,6 @@
 """A factor: one expression of a formula, with what it learned from the estimation data."""
 
+import ast
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, read_column, refuse_nonfinite, seen_levels
-from heckselect.data.dataset import MAX_PARAMETERS
+from heckselect.data.limits import MAX_PARAMETERS
 from heckselect.data.table import Table
+from heckselect.data.text import TRUTH, spelling
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression
 from heckselect.formula.functions import AsLabels
+from heckselect.formula.lookups import unseen_rows
 from heckselect.types import Booleans, Floats
 
 
@@ -35,22 +38,30 @@ class Factor:
             if strict and not column.all_finite:
                 refuse_nonfinite(column.name, column.values[rows], where)
             return value
+        unseen = unseen_rows(self.expression, self.memory, table, rows, where, strict=strict)
         for name, (categories, ordered) in self.categories.items():
             table = table.with_column(table[name].with_categories(categories, ordered))
         value = compute(Evaluation(self.expression, table, subset(rows), where, self.memory))
-        return self.code(value, rows, where, strict=strict)
+        coded = self.code(value, rows, where, strict=strict)
+        if unseen is None:
+            return coded
+        return np.where(unseen, np.nan if self.levels is None else -1, coded)
 
     def code(self, value: Any, rows: Booleans, where: str, *, strict: bool) -> Any:
         """Turn the value of the expression on `rows` into what `evaluate` returns."""
         value = value.data if isinstance(value, AsLabels) else value
         if self.levels is None:
-            numbers = value.numbers(where)[None] if isinstance(value, Column) else value
+            is_column = isinstance(value, Column)
+            numbers = value.numbers(where, strict=strict)[None] if is_column else value
             if strict:
                 refuse_nonfinite(self.expression.code, numbers, where)
             return spread(numbers, rows, np.nan)
         labels = value.labels()
         known = {level: code for code, level in enumerate(self.levels)}
-        recoding = [known.get(label, -1) for label in labels.categories.tolist()]
+        given = labels.categories.tolist()
+        if all(isinstance(level, bool) for level in self.levels):
+            given = [TRUTH.get(spelling(label), label) for label in given]
+        recoding = [known.get(label, -1) for label in given]
         codes = np.array([*recoding, -1], dtype=np.int32)[labels.codes]
         if strict and (unseen := codes < 0).any():
             found = seen_levels(labels[unseen])
@@ -67,7 +78,7 @@ class LearnedFactor:
     factor: Factor
     values: Any  # as `Factor.evaluate` gives them
     contrast: Any = None
-    order: tuple[Any, ...] = ()  # all possible levels, seen or not
+    order: tuple[Any, ...] = ()  # the levels that were declared, seen or not; else those seen
 
 
 def learn_factor(
@@ -112,17 +123,26 @@ def learn_factor(
             categories,
         )
         return LearnedFactor(factor, factor.code(value, rows, where, strict=True))
-    labels = value.data.labels()
+    labels = value.data.labels() if is_marked(expression) else value.data.tidy_labels()
     order = pd.Index(labels.categories if value.levels is None else value.levels).tolist()
     seen = set(seen_levels(labels))
     levels = [level for level in order if level in seen]
+    if value.levels is None and value.data.kind != "category":
+        order = levels
     factor = Factor(expression, evaluation.memory, tuple(levels), 1, categories)
     if len(levels) > MAX_PARAMETERS + 1:  # the model is about to be refused for its size
         return LearnedFactor(factor, None, value.contrast, tuple(order))
-    codes = factor.code(
-        replace(value.data, kind="category", values=labels), rows, where, strict=True
-    )
+    labelled = Column(value.data.name, "category", labels, value.data.missing)
+    codes = factor.code(labelled, rows, where, strict=True)
     return LearnedFactor(factor, codes, value.contrast, tuple(order))
+
+
+def is_marked(expression: Expression) -> bool:
+    """Whether it is C(...), whose labels are taken exactly as they are."""
+    match expression.tree:
+        case ast.Call(ast.Name(function)):
+            return expression.objects[function] is AsLabels
+    return False
 
 
 def compute(evaluation: Evaluation) -> Any:
@@ -177,9 +197,10 @@ def spread(values: Any, rows: Booleans, gap: float) -> Any:
 
 
 def _plain_numbers(expression: Expression, table: Table) -> Column | None:
-    if expression.column is None or not table[expression.column].is_numeric:
+    if (name := expression.column) is None:
         return None
-    return table[expression.column]
+    column = table[name]
+    return column if column.is_numeric else None
 
 
 def _refuse_dependence_on_other_rows(evaluation: Evaluation, rows: Booleans, value: Any) -> None:

@@ -9,7 +9,7 @@ from patsy.parse_formula import parse_formula
 from heckselect.errors import HeckselectError
 
 FORM = "Write `outcome ~ x1 + x2 | selected ~ z1 + z2`."
-_TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\?\s+|[^\s]""", re.DOTALL)
+_TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\?\s+|\w+|\S""", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 Term = tuple[str, ...]  # the code of each factor; the intercept has none
@@ -64,8 +64,9 @@ def _scan(formula: str) -> tuple[list[str], str]:
             raise HeckselectError(f"The formula has a quote ({token}) that is never closed.")
         elif token == "#":
             raise HeckselectError(
-                "The formula contains `#`. For Stata's `a#b` write `a:b`, and for `a##b` write "
-                "`a*b`. Comments are not allowed."
+                "The formula contains `#`. For Stata's `a#b` write `C(a):C(b)`, and for `a##b` "
+                "write `C(a)*C(b)`. A variable that has `c.` in Stata takes no C(). Comments are "
+                "not allowed."
             )
         sides[-1] += _respell(token)
     if expected:

@@ -1,5 +1,6 @@
 """Transforms that learn from the estimation data, and repeat themselves on new data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,11 +18,13 @@ State = dict[str, Any]
 class Transform:
     """`learn(counts, *args)` gives a state of plain numbers, which `apply(state, *args)` uses.
 
-    `counts` are the rows' frequency weights, or None.
+    `counts` are the rows' frequency weights, or None. `width(*args)` is about how many columns
+    it will make, known before any is made.
     """
 
     learn: Callable[..., State]
     apply: Callable[..., Floats]
+    width: Callable[..., int] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,9 @@ class PatsyTransform:
         return np.asarray(transform.transform(*args, **keywords))
 
 
-def from_patsy(function: Any) -> Transform:
+def from_patsy(function: Any, width: Callable[..., int] | None = None) -> Transform:
     adapter = PatsyTransform(function.__patsy_stateful_transform__)
-    return Transform(adapter.learn, adapter.apply)
+    return Transform(adapter.learn, adapter.apply, width)
 
 
 def _learn_center(counts: Floats | None, x: Any) -> State:
@@ -122,10 +125,33 @@ def _b_spline(
     return BSpline(knots, columns, degree)(x)
 
 
+def _cubic_spline_width(
+    x: Floats, df: int | None = None, knots: Floats | None = None, *_: object, **__: object
+) -> int:
+    return int(df or np.size([] if knots is None else knots))
+
+
+def _b_spline_width(
+    x: Floats,
+    df: int | None = None,
+    knots: Floats | None = None,
+    degree: int = 3,
+    *_: object,
+    **__: object,
+) -> int:
+    return int(df or _cubic_spline_width(x, None, knots) + degree)
+
+
+def _tensor_width(*bases: Floats, **_: object) -> int:
+    return math.prod(math.prod(np.shape(basis)[1:]) for basis in bases)
+
+
 TRANSFORMS = {
     "center": Transform(_learn_center, _shift_and_scale),
     "standardize": Transform(_learn_standardize, _shift_and_scale),
     "scale": Transform(_learn_standardize, _shift_and_scale),
-    "bs": Transform(_learn_b_spline, _b_spline),
-    **{name: from_patsy(getattr(patsy, name)) for name in ("cc", "cr", "te")},
+    "bs": Transform(_learn_b_spline, _b_spline, _b_spline_width),
+    "cc": from_patsy(patsy.cc, _cubic_spline_width),
+    "cr": from_patsy(patsy.cr, _cubic_spline_width),
+    "te": from_patsy(patsy.te, _tensor_width),
 }

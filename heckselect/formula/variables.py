@@ -12,8 +12,8 @@ from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.expression import Expression, column_of, parse_expression
-from heckselect.formula.factors import Factor
-from heckselect.formula.functions import AsLabels
+from heckselect.formula.factors import Factor, is_marked
+from heckselect.formula.lookups import known_labels
 from heckselect.types import Booleans, Floats
 
 _PROBE_ROWS = 10_000
@@ -38,6 +38,9 @@ def describe_variables(
             if f.levels is not None and _is_plain_factor(f.expression, name)
         )
         levels = next(own, None)
+        if levels is None and any(name in known_labels(f.memory) for f in factors):
+            # Text that is compared with text stays labels, even where it looks like numbers.
+            levels = tuple(seen_levels(table[name].take(rows).labels()))
         variables[name] = Variable(levels, 0.0) if levels else _describe(table[name].take(rows))
     return variables
 
@@ -98,8 +101,6 @@ def _describe(column: Column) -> Variable:
 
 def _is_plain_factor(expression: Expression, name: str) -> bool:
     match expression.tree:
-        case ast.Call(ast.Name(function), [argument, *_]) if (
-            expression.objects[function] is AsLabels
-        ):
+        case ast.Call(_, [argument, *_]) if is_marked(expression):
             return column_of(argument) == name
     return expression.column == name

@@ -12,20 +12,36 @@ import pandas as pd
 from heckselect.blocks import Block, Sums, numerics
 from heckselect.conditioning import condition, gram_matrices
 from heckselect.data.clusters import cluster_labels, number_clusters
-from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Regressors
+from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Regressors, refuse_treatment
+from heckselect.data.membership import report_reading
 from heckselect.data.rows import RowOptions, Rows, refuse_empty
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.estimation.covariance import Clusters
-from heckselect.formula.build import build_designs, evaluate_response, resolve_formula
+from heckselect.formula.build import build_designs, resolve_formula
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.evaluate import Memory
+from heckselect.formula.left_sides import evaluate_response
 from heckselect.formula.split import split_formula
 from heckselect.layout import Layout
 from heckselect.outcomes.base import Outcome
-from heckselect.partitioned.blocks import DaskBlocks, Partitions
-from heckselect.partitioned.learn import Reader, learn_membership, survey
-from heckselect.sample import Cutter, Sample, block_totals, condition_sample, pilot_stride
+from heckselect.partitioned.blocks import DaskBlocks
+from heckselect.partitioned.frames import (
+    checksum,
+    partitions_of,
+    refuse_changed,
+    stored_labels,
+    with_known_categories,
+)
+from heckselect.partitioned.learn import Reader, learn_meaning, survey
+from heckselect.sample import (
+    Cutter,
+    Sample,
+    block_totals,
+    condition_sample,
+    encode_response,
+    pilot_stride,
+)
 from heckselect.types import Floats
 
 _BLOCKS_PER_PARTITION = 1 << 20  # at most; keeps the blocks' numbers apart
@@ -40,6 +56,7 @@ class Recipe:
     layout: Layout
     response_memory: Memory
     response_codes: dict[Any, float] | None  # None for a continuous outcome
+    checksums: dict[int, Floats] | None = None  # of each partition with rows, once they are known
 
     def dataset(self, frame: pd.DataFrame) -> Dataset:
         table, formula = Table(frame), self.reader.formula
@@ -56,7 +73,7 @@ class Recipe:
 
     def coded_outcome(self, dataset: Dataset) -> Floats:
         if self.response_codes is None:
-            return self.layout.outcome.encode(dataset.response, dataset.outcome_name)[1]
+            return encode_response(dataset, type(self.layout.outcome))[1]
         codes, values = pd.factorize(dataset.response)
         return np.array([self.response_codes[value] for value in values.tolist()])[codes]
 
@@ -68,6 +85,12 @@ class Recipe:
         return y
 
     def blocks(self, frame: pd.DataFrame, number: int) -> list[Block]:
+        blocks = self._cut(frame, number)
+        if self.checksums is not None:
+            refuse_changed(blocks, self.checksums.get(number, 0.0), number)
+        return blocks
+
+    def _cut(self, frame: pd.DataFrame, number: int) -> list[Block]:
         if frame.empty or not (dataset := self.dataset(frame)).rows.used.any():
             return []
         blocks, _ = Cutter(dataset, self.layout, self.coded_outcome(dataset)).cut(with_sums=False)
@@ -87,8 +110,8 @@ class Partitioned:
         if not isinstance(groups, str):
             raise HeckselectError("With a Dask data frame, `groups` must be a column's name.")
         recipe = self.recipe
-        partitions = _partitions(
-            self.frame, [*self.columns, *_stored(Table(self.frame._meta), [groups])]
+        partitions = partitions_of(
+            self.frame, [*self.columns, *stored_labels(Table(self.frame._meta), [groups])]
         )
 
         def labels(frame: pd.DataFrame) -> pd.Series:
@@ -128,46 +151,54 @@ def build_partitioned(
     weights = [given for given in (options.weights, options.freq_weights) if given is not None]
     if not all(isinstance(given, str) for given in weights):
         raise HeckselectError("With a Dask data frame, weights must be given as a column's name.")
-    columns = _stored(
+    columns = stored_labels(
         meta, [*(name for item in formula.expressions for name in item.variables), *weights]
     )
-    partitions = _partitions(frame, columns)
-    reader = Reader(formula, options, learn_membership(partitions, formula, meta))
+    frame = with_known_categories(frame, columns)
+    meta, partitions = Table(frame._meta), partitions_of(frame, columns)
+    reader = Reader(formula, options, learn_meaning(partitions, formula))
     found = survey(partitions, reader, is_linear=outcome_type.is_linear)
-    refuse_empty(found.n_used, found.n_selected, found.dropped, formula.selection_name)
+    refuse_treatment(formula.selection_in_outcome, len(found.domains))
+    refuse_empty(found.total.used, found.total.selected, found.dropped, formula.selection_name)
 
     x, z = (
         {code: item for (side, code), item in found.factors.items() if side == where}
         for where in (OUTCOME, SELECTION)
     )
-    domains = reader.membership.domains
     designs = build_designs(
-        formula, x, z, (found.n_selected, found.n_used, len(domains)), outcome_type.has_thresholds
+        formula,
+        x,
+        z,
+        found.labels,
+        total=found.total,
+        held=found.largest,
+        n_domains=len(found.domains),
+        thresholds=outcome_type.has_thresholds,
     )
     outcome, codes = _outcome(outcome_type, found.responses, formula.sides.outcome)
-    layout = Layout(outcome, designs[0].names, designs[1].names, domains)
+    layout = Layout(outcome, designs[0].names, designs[1].names, found.domains)
     recipe = Recipe(reader, designs, layout, found.response_memory, codes)
-    outline = _outline(recipe, meta, found.dropped)
+    outline = replace(
+        _outline(recipe, meta, found.dropped),
+        notes=report_reading(reader.meaning, formula.sides.outcome, found.n_log_of_zero),
+        selection_in_outcome=formula.selection_in_outcome,
+    )
 
     def describe(block: Block) -> Sums:
-        return gram_matrices(block) + block_totals(len(outcome.levels), block)
+        own = [(block.number // _BLOCKS_PER_PARTITION, checksum(block))]  # lists add by joining
+        return (own, *gram_matrices(block), *block_totals(len(outcome.levels), block))
 
+    by_block, *sums = DaskBlocks(partitions, recipe.blocks).total(describe)
+    checksums: dict[int, Floats] = {}
+    for number, own in by_block:
+        checksums[number] = checksums.get(number, 0) + own
+    recipe = replace(recipe, checksums=checksums)
     raw = DaskBlocks(partitions, recipe.blocks)
-    sample = condition_sample(layout, raw, raw.total(describe), outline, truncated=False)
+    sample = condition_sample(layout, raw, tuple(sums), outline, truncated=False)
     n_rows, n_selected, *sizes = map(int, sample.totals.rows)
     if stride := pilot_stride(layout, n_rows, n_selected, sizes):
         sample = replace(sample, pilot=sample.with_blocks(sample.blocks.thinned(stride)))
     return outline, sample, Partitioned(frame, columns, recipe)
-
-
-def _stored(meta: Table, names: list[str]) -> list[Any]:
-    """The frame's labels for these names. A name that is the index needs none."""
-    labels = [meta.raw(name).name for name in names]
-    return [label for label in labels if label in meta.frame.columns]
-
-
-def _partitions(frame: Any, columns: list[Any]) -> Partitions:
-    return Partitions(frame[list(dict.fromkeys(columns))].to_delayed())
 
 
 def _outcome(

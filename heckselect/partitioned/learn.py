@@ -1,30 +1,36 @@
 """Learn the domains, the factors and the outcome's levels over all partitions."""
 
-import ast
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, read_column, seen_levels
-from heckselect.data.dataset import MAX_PARAMETERS, OUTCOME, SELECTION
-from heckselect.data.membership import Membership, membership_in, read_membership
+from heckselect.data.dataset import OUTCOME, SELECTION
+from heckselect.data.limits import MAX_PARAMETERS
+from heckselect.data.meaning import Meaning, read_meaning
+from heckselect.data.membership import Membership, count_log_of_zero, refuse_stata_missing
 from heckselect.data.rows import RowOptions, Rows
 from heckselect.data.table import Table
+from heckselect.data.tallies import Tallies, Tally, tally_outcomes
+from heckselect.data.text import refuse_lookalikes
 from heckselect.errors import HeckselectError
-from heckselect.formula.build import Formula, evaluate_response, formula_rows, selection_columns
-from heckselect.formula.evaluate import Memory, UnlearnedError, has_text
-from heckselect.formula.expression import Expression, column_of
-from heckselect.formula.factors import LearnedFactor, learn_factor
+from heckselect.formula.build import Formula, RowCounts, formula_membership, formula_rows
+from heckselect.formula.evaluate import Memory, UnlearnedError
+from heckselect.formula.expression import Expression
+from heckselect.formula.factors import LearnedFactor, is_marked, learn_factor
+from heckselect.formula.left_sides import evaluate_response, selection_columns
+from heckselect.formula.lookups import KnownLabels, labels_looked_up, refuse_misspellings
 from heckselect.partitioned import transforms
 from heckselect.partitioned.blocks import Partitions
 
+T = TypeVar("T")
 Key = tuple[str, str]  # an equation, and the code of one of its factors or of the response
-RESPONSE, TEXT = "the response", "text"
+RESPONSE = "the response"
 
 
 @dataclass(frozen=True)
@@ -33,25 +39,14 @@ class Reader:
 
     formula: Formula
     options: RowOptions
-    membership: Membership  # of a summary of the data: its kind and its domains count
+    meaning: Meaning | None  # of a lone selection column
+
+    def membership(self, table: Table) -> Membership:
+        columns, _ = _selection_columns(self.formula, table)
+        return formula_membership(self.formula, table, columns, self.meaning)
 
     def rows(self, table: Table) -> Rows:
-        columns, _ = _selection_columns(self.formula, table)
-        outcome = [table[name] for name in self.formula.response.variables]
-        membership = membership_in(self.membership, columns, outcome)
-        return formula_rows(self.formula, table, membership, self.options)
-
-    @property
-    def compared_with_text(self) -> set[str]:
-        trees = [item.tree for item in self.formula.expressions]
-        comparisons = [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Compare)]
-        sides = [[node.left, *node.comparators] for node in comparisons]
-        return {
-            name
-            for nodes in sides
-            if has_text(nodes)
-            for name in filter(None, map(column_of, nodes))
-        }
+        return formula_rows(self.formula, table, self.membership(table), self.options)
 
     @property
     def expressions(self) -> dict[Key, Expression]:
@@ -63,60 +58,65 @@ class Reader:
 class Survey:
     """What the partitions hold, taken together."""
 
-    n_used: int
-    n_selected: int
+    total: RowCounts
+    largest: RowCounts  # in any one partition
+    n_log_of_zero: int
     dropped: dict[str, int]
+    domains: tuple[str, ...]
+    labels: KnownLabels  # of the columns that expressions look up
     factors: dict[Key, LearnedFactor]  # without values
     responses: Any  # the distinct outcomes, if they are classes
     response_memory: Memory
 
 
-def learn_membership(partitions: Partitions, formula: Formula, meta: Table) -> Membership:
-    """Read the selection from each label's least and greatest outcome, as from the rows."""
+@dataclass(frozen=True)
+class _Look:
+    """What one partition holds."""
+
+    counts: RowCounts
+    n_log_of_zero: int
+    dropped: dict[str, int]
+    domains: tuple[str, ...]
+    labels: KnownLabels
+    found: dict[Key, Any]  # a learned factor, the distinct outcomes, or a transform's digest
+
+
+def learn_meaning(partitions: Partitions, formula: Formula) -> Meaning | None:
+    """What a lone selection column means, from its tallies over all partitions."""
     if len(formula.indicators) != 1:
-        outcome = [meta[name] for name in formula.response.variables]
-        columns = [
-            Column(item.column or item.code, "boolean", np.zeros(0), None)
-            for item in formula.indicators
-        ]
-        return read_membership(columns, outcome)
-
-    found = [
-        item for item in partitions.collect(partial(_outcome_ranges, formula)) if item is not None
-    ]
-    if not found:
-        raise HeckselectError("The data are empty. There are no rows to fit.")
-    summary, (_, name, as_labels) = pd.concat([item[0] for item in found]), found[0]
-    outcome = [read_column(variable, summary["outcome"]) for variable in formula.response.variables]
-    return read_membership([read_column(name, summary["label"])], outcome, as_labels=as_labels)
-
-
-def _outcome_ranges(formula: Formula, frame: pd.DataFrame) -> tuple[pd.DataFrame, str, bool] | None:
-    """Each label with its least and greatest outcome. A constant one is repeated, up to a point."""
-    if frame.empty:
         return None
-    table = Table(frame)
-    (column,), as_labels = _selection_columns(formula, table)
-    outcome = [table[name] for name in formula.response.variables]
-    first = outcome[0]
-    observed = ~np.any([pd.isna(item.values) for item in outcome], axis=0)
-    values = pd.Series(first.values if first.is_numeric else first.values.codes).where(observed)
-    ranges = values.groupby(column.labels(), observed=True).agg(["min", "max", "count"])[
-        : MAX_PARAMETERS + 1
-    ]
-    repeats = np.where(ranges["min"] < ranges["max"], 1, (ranges["count"] - 1).clip(0, 100))
-    ends = pd.concat([ranges["min"], ranges["max"].repeat(repeats)])
-    if not first.is_numeric:
-        ends = ends.map(dict(enumerate(first.values.categories)))
-    return pd.DataFrame({"label": ends.index, "outcome": ends.to_numpy()}), column.name, as_labels
+    marked = is_marked(formula.indicators[0])
+
+    def tally(frame: pd.DataFrame) -> tuple[Tallies, pd.Series]:
+        table = Table(frame)
+        (column,), _ = _selection_columns(formula, table)
+        outcome = [table[name] for name in formula.response.variables]
+        tallies = tally_outcomes(column, outcome, is_marked=marked)
+        dtype = column.values.dtype if column.kind == "category" else object
+        return tallies, pd.Series(list(tallies.by_label), dtype=dtype)
+
+    parts, labels = zip(*_from_each(partitions, tally), strict=True)
+    by_label: dict[object, Tally] = defaultdict(Tally)
+    for part in parts:
+        for label, own in part.by_label.items():
+            by_label[label] += own
+    column = read_column(parts[0].selection, pd.concat(labels))
+    if not marked:
+        refuse_stata_missing(column)
+    whole = replace(
+        parts[0],
+        by_label={label: by_label[label] for label in seen_levels(column.labels())},
+        without_label=sum((part.without_label for part in parts), Tally()),
+    )
+    return read_meaning(whole, is_marked=marked)
 
 
 def survey(partitions: Partitions, reader: Reader, *, is_linear: bool) -> Survey:
     """One pass, and one more for each depth of transform."""
     memories: dict[Key, Memory] = {key: {} for key in (*reader.expressions, (RESPONSE, ""))}
     while True:
-        results = partitions.collect(lambda frame: _look(reader, memories, is_linear, frame))
-        found = {key: [r[1][key] for r in results if key in r[1]] for key in memories}
+        looks = _from_each(partitions, partial(_look, reader, memories, is_linear))
+        found = {key: [look.found[key] for look in looks if key in look.found] for key in memories}
         pending = {
             key: items
             for key, items in found.items()
@@ -127,24 +127,37 @@ def survey(partitions: Partitions, reader: Reader, *, is_linear: bool) -> Survey
         for key, digests in pending.items():
             again = _second_look(partitions, reader, key, memories[key])
             memories[key] = memories[key] | {digests[0].position: transforms.learn(digests, again)}
-    for name in reader.compared_with_text:  # "Yes" in one partition, and "yes" in another
-        spellings = [level for result in results for level in result[1].get((TEXT, name), ())]
-        read_column(name, pd.Series(spellings, dtype=object)).labels()
-    counts = sum((result[0] for result in results), Counter())
+    labels = {
+        name: list(dict.fromkeys(label for look in looks for label in look.labels.get(name, ())))
+        for name in {name for look in looks for name in look.labels}
+    }
+    refuse_misspellings(reader.formula.expressions, labels)
+    selected, used = [look.counts.selected for look in looks], [look.counts.used for look in looks]
     responses = found.pop((RESPONSE, ""))
     return Survey(
-        counts.pop("used", 0),
-        counts.pop("selected", 0),
-        dict(counts),
-        {key: _merged(key, items) for key, items in found.items() if items},
-        _merged_responses(responses) if responses else None,
-        memories[RESPONSE, ""],
+        total=RowCounts(sum(selected), sum(used)),
+        largest=RowCounts(max(selected), max(used)),
+        n_log_of_zero=sum(look.n_log_of_zero for look in looks),
+        dropped=dict(sum((Counter(look.dropped) for look in looks), Counter())),
+        domains=looks[0].domains,
+        labels=labels,
+        factors={key: _merged(key, items) for key, items in found.items() if items},
+        responses=_merged_responses(responses, reader.formula.response) if responses else None,
+        response_memory=memories[RESPONSE, ""],
     )
+
+
+def _from_each(partitions: Partitions, function: Callable[[pd.DataFrame], T]) -> list[T]:
+    """A result for each partition that has rows."""
+    results = partitions.collect(lambda frame: None if frame.empty else function(frame))
+    if not (present := [result for result in results if result is not None]):
+        raise HeckselectError("The data are empty. There are no rows to fit.")
+    return present
 
 
 def _selection_columns(formula: Formula, table: Table) -> tuple[list[Column], bool]:
     try:
-        return selection_columns(formula, table, is_partial=True)
+        return selection_columns(formula.indicators, table, is_partial=True)
     except UnlearnedError:
         raise HeckselectError(
             f"With a Dask data frame, compute the selection `{formula.selection_name}` as a column."
@@ -163,13 +176,10 @@ def _evaluate(reader: Reader, key: Key, memory: Memory, table: Table, rows: Rows
 
 def _look(
     reader: Reader, memories: dict[Key, Memory], is_linear: bool, frame: pd.DataFrame
-) -> tuple[Counter[str], dict[Key, Any]]:
-    if frame.empty:
-        return Counter(), {}
+) -> _Look:
     table, found = Table(frame), dict[Key, Any]()
-    rows = reader.rows(table)
-    for name in reader.compared_with_text:
-        found[TEXT, name] = seen_levels(table[name].labels())[:MAX_PARAMETERS]
+    membership = reader.membership(table)
+    rows = formula_rows(reader.formula, table, membership, reader.options)
     for key, memory in memories.items():
         try:
             value = _evaluate(reader, key, memory, table, rows)
@@ -184,9 +194,14 @@ def _look(
             )
         elif value is not None and not is_linear:
             found[key] = pd.unique(value)[: MAX_PARAMETERS + 1]
-    return Counter(
-        rows.dropped | {"used": int(rows.used.sum()), "selected": int(rows.selected.sum())}
-    ), found
+    return _Look(
+        counts=RowCounts(int(rows.selected.sum()), int(rows.used.sum())),
+        n_log_of_zero=count_log_of_zero(membership, rows.used),
+        dropped=rows.dropped,
+        domains=rows.domains,
+        labels=labels_looked_up(reader.formula.expressions, table),
+        found=found,
+    )
 
 
 def _second_look(partitions: Partitions, reader: Reader, key: Key, memory: Memory) -> Any:
@@ -211,17 +226,22 @@ def _merged(key: Key, items: list[LearnedFactor]) -> LearnedFactor:
     if items[0].factor.levels is None:
         return items[0]
     seen = dict.fromkeys(level for item in items for level in item.factor.levels or ())
-    if all(item.order == items[0].order for item in items):
-        levels = [level for level in items[0].order if level in seen]
-    else:
-        levels = seen_levels(read_column(key[1], pd.Series(list(seen))).labels())
-    return replace(items[0], factor=replace(items[0].factor, levels=tuple(levels)))
+    first, order = items[0], items[0].order
+    if not is_marked(first.factor.expression):  # "Yes" in one partition, and "yes" in another
+        refuse_lookalikes(key[1], seen)
+    if any(item.order != order for item in items):
+        order = tuple(seen_levels(read_column(key[1], pd.Series(list(seen))).labels()))
+    levels = tuple(level for level in order if level in seen)
+    return replace(first, factor=replace(first.factor, levels=levels), order=order)
 
 
-def _merged_responses(parts: list[Any]) -> Any:
+def _merged_responses(parts: list[Any], response: Expression) -> Any:
     if isinstance(parts[0], np.ndarray):
         return np.unique(np.concatenate(parts))
     same = all(part.dtype == parts[0].dtype for part in parts)
-    return pd.api.types.union_categoricals(
+    merged = pd.api.types.union_categoricals(
         parts, sort_categories=not same, ignore_order=not same
     ).unique()
+    if not is_marked(response):
+        refuse_lookalikes(response.code, seen_levels(merged))
+    return merged

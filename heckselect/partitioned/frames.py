@@ -1,0 +1,80 @@
+"""The columns of a Dask data frame that a model reads, and checks that it holds still."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from heckselect.blocks import Block
+from heckselect.data.table import Table
+from heckselect.errors import HeckselectError
+from heckselect.partitioned.blocks import Partitions
+from heckselect.types import Floats
+
+
+def stored_labels(meta: Table, names: list[str]) -> list[Any]:
+    """The frame's labels for these names. A name that is the index needs none."""
+    labels = [meta.raw(name).name for name in names]
+    return [label for label in labels if label in meta.frame.columns]
+
+
+def partitions_of(frame: Any, columns: list[Any]) -> Partitions:
+    try:
+        return Partitions(frame[list(dict.fromkeys(columns))].to_delayed())
+    except ValueError:  # Dask's optimiser cannot always choose columns after `categorize`
+        return Partitions(frame.to_delayed(optimize_graph=False))
+
+
+def with_known_categories(frame: Any, columns: list[Any]) -> Any:
+    """The frame, with the same categories in every partition of each categorical column."""
+    unknown = [
+        label
+        for label in dict.fromkeys(columns)
+        if isinstance(frame._meta[label].dtype, pd.CategoricalDtype) and not frame[label].cat.known
+    ]
+    if not unknown:
+        return frame
+    found = partitions_of(frame, unknown).collect(lambda part: None if part.empty else part.dtypes)
+    frame = frame.copy()
+    for label in unknown:
+        if dtypes := [part[label] for part in found if part is not None]:
+            frame[label] = frame[label].cat.set_categories(
+                _all_categories(label, dtypes), ordered=dtypes[0].ordered
+            )
+    return frame
+
+
+def _all_categories(label: object, dtypes: list[pd.CategoricalDtype]) -> pd.Index:
+    """An order that all partitions share is the caller's choice. Otherwise they are sorted."""
+    first, *others = (dtype.categories for dtype in dtypes)
+    if all(first.equals(categories) for categories in others):
+        return first
+    if dtypes[0].ordered:
+        raise HeckselectError(
+            f"`{label}` is ordered, but its categories differ between partitions, so their order "
+            "is unknown. Give it with .cat.set_categories([...])."
+        )
+    return pd.Categorical(first.append(others)).categories
+
+
+def checksum(block: Block) -> Floats:
+    """Sums of squares that change with any value of the rows, but not with their order."""
+    n_selected = len(block.y)
+    # Each row's total ties its columns together, in case one is shuffled against the others.
+    totals = block.z.sum(axis=0)
+    totals[:n_selected] += block.x.sum(axis=0) + block.y
+    squares = block.weigh(totals**2)
+    by_domain = [squares[members].sum() for members in block.members]
+    lengths = np.vecdot(block.z, block.z), np.vecdot(block.x, block.x)
+    return np.concatenate((*lengths, by_domain, [squares.sum(), block.y @ block.y]))
+
+
+def refuse_changed(blocks: Sequence[Block], expected: Floats | float, number: int) -> None:
+    """Refuse a partition whose blocks lack the `checksum` that they had when first read."""
+    if not np.allclose(sum(map(checksum, blocks)), expected, rtol=1e-9, atol=0):
+        raise HeckselectError(
+            f"The Dask data frame differs each time it is read (partition {number} has changed), "
+            "and a fit reads it many times. Look for random numbers without a seed, or a source "
+            "that is being written to. Fix the rows with frame.persist(), or save them to a file."
+        )
