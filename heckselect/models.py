@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
-from heckselect.data.dataset import Dataset
+from heckselect.data.dataset import Dataset, refuse_domain_effects
 from heckselect.data.rows import RowOptions
 from heckselect.data.table import is_dask
 from heckselect.errors import (
@@ -35,7 +35,7 @@ from heckselect.progress import Progress
 from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
 from heckselect.results.logarithms import Exponentiation, objection_to
-from heckselect.sample import Sample, build_sample
+from heckselect.sample import Sample, build_sample, refuse_without_contrast
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (
@@ -244,6 +244,7 @@ class SelectionModel:
             'cov_type="opg"': cov_type == "opg",
         }
         if method is None:
+            refuse_domain_effects(self.dataset.selection_in_outcome)
             stated = [option for option, is_given in needs_likelihood.items() if is_given]
             choice = choose(sample, stated, self._names_an_exclusion)
         else:
@@ -251,6 +252,8 @@ class SelectionModel:
         options = fit_options(
             sample, choice.method, maxiter, start_params, fix_rho, common_rho, search, check
         )
+        if options.method != "pooled" and not sample.truncated:
+            refuse_without_contrast(sample.totals, sample.layout, self.dataset)
         cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
         sample, clusters = self._clustered(cov_kwds.get("groups"))
 

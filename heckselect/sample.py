@@ -254,21 +254,16 @@ def block_totals(n_levels: int, block: Block) -> Sums:
 def refuse_unusable(totals: Totals, layout: Layout, dataset: Dataset, truncated: bool) -> None:
     """Refuse selections that leave nothing to contrast, or too little to estimate from."""
     n_rows, n_selected, *sizes = totals.counts.tolist()
-    dropped = dataset.rows.dropped
-    after = f" once incomplete rows are dropped ({describe_dropped(dropped)})" if dropped else ""
+    after = _after_dropping(dataset)
+    if len(sizes) == 1 and not truncated:  # with several, the pooled estimator needs no contrast
+        refuse_without_contrast(totals, layout, dataset)
     if truncated and n_selected < n_rows:
         raise HeckselectError(
             f'likelihood="truncated" is for samples with no unselected rows, but there are '
             f"{int(n_rows - n_selected):,}. The default likelihood makes use of them."
         )
     for domain, size in zip(layout.domains, sizes, strict=True):
-        who = f"in the domain `{domain}`" if len(sizes) > 1 else "selected"
-        if size == n_rows and not truncated:
-            raise HeckselectError(
-                f"Every row is {who}{after}, so `{dataset.selection_name}` has nothing to "
-                "contrast. Include the unselected rows. If there are none, and the outcome is "
-                'continuous, see likelihood="truncated".'
-            )
+        who = _membership(layout, domain)
         needed = len(layout.selection_columns) + layout.n_indices
         if size < needed:
             raise HeckselectError(
@@ -281,3 +276,23 @@ def refuse_unusable(totals: Totals, layout: Layout, dataset: Dataset, truncated:
             f"Too few rows are selected{after}: {count(n_selected)} for the {needed} parameters "
             "of the outcome equation and its correlations. Use fewer terms."
         )
+
+
+def refuse_without_contrast(totals: Totals, layout: Layout, dataset: Dataset) -> None:
+    """Refuse a domain that holds every row, which leaves its probit nothing to fit."""
+    for domain, size in zip(layout.domains, totals.counts[2:], strict=True):
+        if size == totals.counts[0]:
+            raise HeckselectError(
+                f"Every row is {_membership(layout, domain)}{_after_dropping(dataset)}, so "
+                f"`{dataset.selection_name}` has nothing to contrast. Include the unselected rows. "
+                'If there are none, and the outcome is continuous, see likelihood="truncated".'
+            )
+
+
+def _membership(layout: Layout, domain: str) -> str:
+    return f"in the domain `{domain}`" if len(layout.domains) > 1 else "selected"
+
+
+def _after_dropping(dataset: Dataset) -> str:
+    dropped = dataset.rows.dropped
+    return f" once incomplete rows are dropped ({describe_dropped(dropped)})" if dropped else ""

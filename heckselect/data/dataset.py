@@ -111,6 +111,17 @@ def response_values(column: Column, whole: Column | None = None) -> Any:
     return values
 
 
+def refuse_domain_effects(selection_in_outcome: tuple[str, ...]) -> None:
+    """Refuse to choose an estimator where the domains are also the outcome's regressors."""
+    if selection_in_outcome:
+        raise HeckselectError(
+            f"The domains depend on {listing(selection_in_outcome)}, which is also a regressor in "
+            f"{OUTCOME}. That is an endogenous-treatment or switching model, and the default "
+            f"estimators would give it a biased effect. Remove it from {OUTCOME} or, if each "
+            'domain is meant to have its own intercept, name a method, such as fit("twostep").'
+        )
+
+
 def refuse_treatment(selection_in_outcome: tuple[str, ...], n_domains: int) -> None:
     """Refuse a lone indicator among the outcome's regressors. With domains, `fit` decides."""
     if selection_in_outcome and n_domains == 1:

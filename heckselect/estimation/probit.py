@@ -84,7 +84,7 @@ def probit_starts(sample: Sample) -> Floats:
             return probits.gamma
     mean, member_means = (total / sample.weight for total in sample.blocks.total(_block_sums))
     shares = sample.totals.weights[2:, None] / sample.weight
-    cutoffs = ndtri(shares)
+    cutoffs = ndtri(np.minimum(shares, 1 - 1e-9))  # in a pool, a domain may hold every row
     slopes = (member_means - shares * mean) * np.exp(0.5 * cutoffs**2 + LOG_SQRT_2PI)
     explained = (slopes * slopes).sum(axis=1, keepdims=True)
     capped = np.minimum(explained, 0.8)

@@ -63,7 +63,7 @@ def _truth(value: Any) -> Any:
     return value == 1
 
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: lambda a, b: _number(a) + _number(b),
     ast.Sub: lambda a, b: _number(a) - _number(b),
     ast.Mult: operator.mul,
@@ -135,13 +135,13 @@ class Evaluation:
                 return (column if keep_text else column.interpreted(self.where)).series(exact=exact)
             case ast.Name(name):
                 return self.expression.objects[name]
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
                 takes_digits = isinstance(op, ast.FloorDiv | ast.Mod)
                 operands = self._value(left, exact=takes_digits), self._value(right)
-                return _OPERATORS[type(op)](*operands)
-            case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
-                return _OPERATORS[type(unary)](self._value(operand))
-            case ast.Compare(left, ops, others) if all(type(op) in _OPERATORS for op in ops):
+                return OPERATORS[type(op)](*operands)
+            case ast.UnaryOp(unary, operand) if type(unary) in OPERATORS:
+                return OPERATORS[type(unary)](self._value(operand))
+            case ast.Compare(left, ops, others) if all(type(op) in OPERATORS for op in ops):
                 return self._compare([left, *others], ops)
             case ast.Call():
                 return self._call(node)
@@ -171,7 +171,7 @@ class Evaluation:
         if any(self.table[name].is_single for name in filter(None, map(column_of, nodes))):
             values = [float(np.float32(v)) if isinstance(v, float) else v for v in values]
         steps = zip(ops, values, values[1:], strict=False)
-        return reduce(operator.and_, (_OPERATORS[type(op)](a, b) for op, a, b in steps))
+        return reduce(operator.and_, (OPERATORS[type(op)](a, b) for op, a, b in steps))
 
     def _call(self, node: ast.Call) -> Any:
         function = self._value(node.func)

@@ -19,7 +19,7 @@ from heckselect.outcomes.multinomial import MOST_CLASSES_FOR_HESSIAN
 from heckselect.outcomes.registry import OUTCOMES
 from heckselect.results.info import ModelInfo
 from heckselect.results.logarithms import Exponentiation, objection_to
-from heckselect.sample import build_sample
+from heckselect.sample import build_sample, refuse_without_contrast
 
 if TYPE_CHECKING:
     from heckselect.neural.results import NeuralResults
@@ -151,6 +151,7 @@ class NeuralHeckman:
     def _load(self, dataset: Dataset, formula: str | None, items: tuple[Any, ...]) -> None:
         self.dataset, self.formula, self.items = dataset, formula, items
         self.sample = build_sample(dataset, self.outcome_type, truncated=False)
+        refuse_without_contrast(self.sample.totals, self.sample.layout, dataset)
 
     @property
     def endog_names(self) -> str:

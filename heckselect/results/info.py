@@ -26,6 +26,7 @@ class ModelInfo:
     excluded: tuple[str, ...]  # variables in the selection equation only
     roles: Roles | None  # of the columns of arrays
     variables: dict[str, Variable]  # empty for networks, and for rows that are not in memory
+    notes: tuple[str, ...]  # on how the data were read
 
     @classmethod
     def of(
@@ -63,6 +64,7 @@ class ModelInfo:
             tuple(name for name in z_variables if name and name not in x_variables),
             roles,
             variables,
+            dataset.notes,
         )
 
     @property

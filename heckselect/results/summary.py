@@ -192,6 +192,7 @@ def _how_estimated(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> It
 
 
 def _notes(model: ModelInfo, fit: FitInfo) -> Iterator[str]:
+    yield from model.notes
     if model.dropped:
         yield f"Rows dropped, by their first cause: {describe_dropped(model.dropped)}."
     if fit.method == "pooled":

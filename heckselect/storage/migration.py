@@ -8,6 +8,6 @@ VERSION = 2
 def migrated(state: dict[str, Any], version: int) -> Any:
     """Format 2 added these keys. A result that was saved without them is whole without them."""
     if version == 1:
-        fit = state["fit"] | {"reason": ""}
-        state = state | {"fit": fit, "basis": None, "profile": None, "exponentiation": None}
+        nested = {"model": state["model"] | {"notes": ()}, "fit": state["fit"] | {"reason": ""}}
+        state = state | nested | {"basis": None, "profile": None, "exponentiation": None}
     return state

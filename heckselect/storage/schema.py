@@ -62,6 +62,7 @@ class ModelState(TypedDict):
     excluded: Names
     roles: tuple[Names, Names] | None
     variables: dict[str, tuple[Labels, float]]
+    notes: Names
 
 
 class FitState(TypedDict):

@@ -130,9 +130,7 @@ def check_specification(parts: Sequence[Part], share: Sequence[Part], fit: Maxim
     return Verdict(tuple(comparisons(parts, share, fit)), n_heaped(parts[0].whole))
 
 
-def comparisons(
-    parts: Sequence[Part], share: Sequence[Part], fit: Maximum, *, with_selection_only: bool = False
-) -> Iterator[Comparison]:
+def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Iterator[Comparison]:
     """Fit the rivals, first on the `share` of a large sample, and compare them with `fit`."""
     per_weight, n_rows = _information_scale(parts[0].whole)
 
@@ -141,8 +139,6 @@ def comparisons(
         return float(2 * per_weight * (fit.value - value) + extra * np.log(n_rows))
 
     for departures, rival in _rivals(parts, fit.x):
-        if with_selection_only and not rival.has_selection:
-            continue
         start = rival.start(parts, fit.x)
         if share is not parts and not rival.has_selection:
             start = rough_climb(partial(rival.objective, share), start, share).x

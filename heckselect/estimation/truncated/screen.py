@@ -16,10 +16,11 @@ from heckselect.blocks import Block, LocalBlocks
 from heckselect.estimation.truncated.check import HEAPED, Comparison, comparisons, n_heaped
 from heckselect.estimation.truncated.objective import objective, rough_climb
 from heckselect.estimation.truncated.parts import Part, split_domains, thinned
-from heckselect.estimation.truncated.search import given_seed, grid_gain, quick_search
+from heckselect.estimation.truncated.search import given_seed, grid_gain, quick_search, seed_of
 
-_N_LEADERS = 2
-_FEW_ROWS, _MORE_ROWS = 1000, 10_000  # of a domain
+_N_LEADERS, _N_CHOSEN = 2, 6
+_FEW_ROWS = 1000  # of each domain
+_MORE_ROWS = 15_000  # of all the chosen domains
 _ROWS_PER_COLUMN = 20
 _LEVEL = 0.001
 # A row in both domains counts twice here, so a rival with selection must win by this much.
@@ -49,11 +50,19 @@ def screen(parts: Sequence[Part]) -> str | None:
     if 2 * (fit.value - as_pool) < chdtri(p + 1, _LEVEL):
         return "it shows no difference between the population and the pool"
 
-    if counts[leaders].max() > size:
-        # A slightly wrong shape, which the whole sample would expose, needs more rows to show.
-        larger = _together([_counted(parts[k], max(_MORE_ROWS, size)) for k in leaders])
-        fit = rough_climb(partial(objective, larger), fit.x, larger)
-        rival = _first_winner(comparisons(larger, larger, fit, with_selection_only=True))
+    if counts.sum() < 1.5 * sum(part.count for part in small):
+        return None
+    # A slightly wrong shape, which the whole sample would expose, needs more rows to show. And
+    # the leaders flatter the model, so the largest other domains join them.
+    others = [k for k in np.argsort(-counts, kind="stable") if k not in leaders]
+    chosen = [*leaders, *others][:_N_CHOSEN]
+    start = fit.x
+    if others:
+        start = given_seed(_together([few[k] for k in chosen]), seed_of(small[0], fit.x))
+    size = max(_MORE_ROWS // len(chosen), size)
+    larger = _together([_counted(parts[k], size) for k in chosen])
+    fit = rough_climb(partial(objective, larger), start, larger)
+    rival = _first_winner(comparisons(larger, larger, fit))
     return None if rival is None else rival.objection
 
 

@@ -45,12 +45,12 @@ def search(parts: Sequence[Part]) -> list[Maximum]:
             best[0].value - _least_squares(part) for best, part in zip(fits, parts, strict=True)
         ]
         leaders = np.argsort(gains)[::-1][:_SEEDING_DOMAINS]
-        seeds = [_shared(parts[k], fit.x) for k in leaders for fit in fits[k]]
+        seeds = [seed_of(parts[k], fit.x) for k in leaders for fit in fits[k]]
         found = [_from_seed(parts, seed) for seed in seeds]
     found.append(_from_seed(parts, np.zeros(len(parts[0].x) + 1)))
     for _ in range(_ROUNDS):
         best = max(found, key=height)
-        found.append(again := _from_seed(parts, _shared(parts[0], best.x), best.x))
+        found.append(again := _from_seed(parts, seed_of(parts[0], best.x), best.x))
         if again.value <= best.value or _are_same(parts[0], again, best):
             break
     return _distinct(parts[0], found)
@@ -58,7 +58,7 @@ def search(parts: Sequence[Part]) -> list[Maximum]:
 
 def quick_search(parts: Sequence[Part]) -> Maximum:
     """The best maximum from one start of each sign, and one seed, for each domain."""
-    seeds = [_shared(part, _alone(part, 1)[0].x) for part in parts]
+    seeds = [seed_of(part, _alone(part, 1)[0].x) for part in parts]
     return max((_from_seed(parts, seed) for seed in seeds), key=height)
 
 
@@ -104,7 +104,7 @@ def _given_shared(part: Part, theta: Floats, free: Floats) -> Point:
     return Point(value, gradient[own], hessian[own[:, None], own])
 
 
-def _shared(part: Part, theta: Floats) -> Floats:
+def seed_of(part: Part, theta: Floats) -> Floats:
     """β and log σ, from the parameters of one domain or of all."""
     p, q = len(part.x), len(part.z)
     n_domains = (len(theta) - p - 1) // (q + 1)
@@ -112,7 +112,7 @@ def _shared(part: Part, theta: Floats) -> Floats:
 
 
 def _are_same(part: Part, one: Maximum, other: Maximum) -> bool:
-    return bool(np.linalg.norm(_shared(part, one.x - other.x)) < _SAME)
+    return bool(np.linalg.norm(seed_of(part, one.x - other.x)) < _SAME)
 
 
 def _distinct(part: Part, maxima: Iterable[Maximum]) -> list[Maximum]:
