@@ -6,6 +6,7 @@ from heckselect.errors import (
     ConvergenceWarning,
     HeckselectError,
     HeckselectWarning,
+    NormalityWarning,
     SpecificationError,
 )
 from heckselect.models import (
@@ -33,6 +34,7 @@ __all__ = [
     "HeckselectError",
     "HeckselectWarning",
     "NeuralHeckman",
+    "NormalityWarning",
     "SpecificationError",
     "heckman",
     "heckmprobit",

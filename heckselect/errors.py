@@ -35,6 +35,10 @@ class BoundaryWarning(HeckselectWarning):
     """A correlation reached ±1, or a coefficient has no finite estimate."""
 
 
+class NormalityWarning(HeckselectWarning):
+    """A maximum-likelihood fit rests on normal errors, and a test rejects them."""
+
+
 class MissingExtraError(HeckselectError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

@@ -193,6 +193,7 @@ def test_bootstrap_is_seeded(mroz):
 
 
 @pytest.mark.parametrize("name", REFERENCE)
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_other_maxima(name):
     model, others = reference_model(name), REFERENCE[name]["mle"]["other_maxima"]
     notes, best = " ".join(model.fit("mle").summary().notes), model.fit("mle", search="global")
@@ -203,6 +204,7 @@ def test_other_maxima(name):
         np.testing.assert_allclose(best.params.filter(like="rho"), other["rho"], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_a_higher_maximum_is_found_in_a_large_sample():
     case = REFERENCE["mroz_greene"]
     frame = reference_model("mroz_greene").dataset.table.frame
@@ -266,6 +268,7 @@ def test_skewed_errors_fail_the_normality_test():
     assert tests.loc["Moment test of joint normality", "pvalue"] < 0.001
 
 
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_the_normality_statistic_is_chi_squared_under_normality():
     """Its mean would be about halved if its variance took the parameters as known."""
     found = []

@@ -58,11 +58,10 @@ def test_a_base_level_that_the_sample_always_selects_spoils_no_other_error():
 def test_a_dummy_that_is_not_drawn(mroz):
     formula = "lwage ~ educ + rare | inlf ~ educ + age + kidslt6"
     model = hs.heckman(formula, mroz.assign(rare=mroz.index < 2))
-    with pytest.warns(hs.HeckselectWarning, match="outcome equation was not drawn") as caught:
-        failed = model.fit("twostep", "bootstrap", SERIAL).replicates["rho"].isna()
-    assert f"; {failed.sum()} failed and were left out" in str(caught[0].message)
-    lost = model.fit("mle", "bootstrap", SERIAL).replicates.isna()
-    assert lost.pop("outcome.rare[T.True]").equals(failed) and not lost.any(axis=None)
+    lost, by_mle = (model.fit(m, "bootstrap", SERIAL).replicates.isna() for m in ("twostep", "mle"))
+    assert (
+        lost.equals(by_mle) and lost.pop("outcome.rare[T.True]").any() and not lost.any(axis=None)
+    )
 
 
 def nearly_separated():

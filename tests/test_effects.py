@@ -98,6 +98,7 @@ def test_a_filled_variable_moves_only_where_it_has_a_value(data, terms, which):
         np.testing.assert_allclose(res.get_margeff(which, "mean").margeff, at_means.margeff)
 
 
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_the_selected_rows_do_not_stand_in_for_the_population(data):
     gappy = data.assign(w=data["w"].where(data["s"]))
     res, complete = (fit("x + I(x**2) + center(w) + C(d)", frame) for frame in (gappy, data))

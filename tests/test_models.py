@@ -108,7 +108,7 @@ def test_common_and_fixed_rho(sites, method):
 
 def test_start_params(mroz):
     model = hs.heckman(MROZ_FORMULA, mroz)
-    res = model.fit()
+    res = model.fit("mle")
     again = model.fit(start_params=res.params[::-1], maxiter=1)
     assert_same_fit(again, res, 1e-6)
 

@@ -56,7 +56,7 @@ def test_a_missing_extra_gives_the_install_command(mroz, monkeypatch):
 def test_other_libraries_tables(mroz, tmp_path):
     model = hs.heckman(MROZ_FORMULA, mroz)
     model.fit("twostep").save(tmp_path / "m")
-    fits = [model.fit(), hs.load(tmp_path / "m")]
+    fits = [model.fit("mle"), hs.load(tmp_path / "m")]
     from maketables import ETable
     from stargazer.stargazer import Stargazer
     from statsmodels.iolib.summary2 import summary_col
@@ -149,7 +149,7 @@ def test_damaged_and_newer_files(tmp_path):
         with pytest.raises(hs.HeckselectError, match="damaged"):
             hs.load(path)
     with pytest.raises(hs.HeckselectError, match="Upgrade"):
-        hs.load(rewritten(SAVED, path, lambda text: text.replace('"version": 1', '"version": 2')))
+        hs.load(rewritten(SAVED, path, lambda text: text.replace('"version": 1', '"version": 99')))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ FITS = [
 
 
 @pytest.mark.parametrize(("name", "method", "cov_type"), FITS)
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_agrees_with_reference(name, method, cov_type):
     case = REFERENCE[name]
     keywords = {"groups": case["groups"]} if cov_type == "cluster" else None
@@ -34,7 +35,7 @@ def test_agrees_with_reference(name, method, cov_type):
 
 
 def test_agrees_with_statas_published_output():
-    res = reference_model("mroz_wooldridge").fit()
+    res = reference_model("mroz_wooldridge").fit("mle")
     intervals = res.conf_int()
     for name, published in ("rho", (-0.2560319, 0.3050564)), ("sigma", (0.6203517, 0.7094303)):
         assert (intervals.loc[name] - list(published)).abs().max() < 1e-5 * res.bse[name]
@@ -42,4 +43,4 @@ def test_agrees_with_statas_published_output():
     assert "-832.8851" in text
     assert "chi2(3) = 59.67" in text
     assert "chi2(1) = 0.03, p = 0.8577" in text
-    assert reference_model("rand_year2").fit().llf == pytest.approx(-10170.11, abs=0.005)
+    assert reference_model("rand_year2").fit("mle").llf == pytest.approx(-10170.11, abs=0.005)

@@ -42,6 +42,7 @@ def highest_from_both_signs(model):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("n", "n_outliers"), [(45_000, 3), (100_000, 8)])
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_a_maximum_that_a_few_outliers_make_is_found(n, n_outliers, seed):
     model = hs.heckman(FORMULA, with_outliers(n, n_outliers, seed))
     highest, res = highest_from_both_signs(model), model.fit("mle")
@@ -49,6 +50,7 @@ def test_a_maximum_that_a_few_outliers_make_is_found(n, n_outliers, seed):
     assert ("higher maximum" in " ".join(res.summary().notes)) == (highest > res.llf + 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
 def test_the_search_keeps_the_outliers_on_dask():
     data = with_outliers(45_000, 3, seed=0)
     res = hs.heckman(FORMULA, dd.from_pandas(data, 2)).fit("mle", search="global")

@@ -120,7 +120,7 @@ def data():
 
 
 def fit(terms, data):
-    return hs.heckman(f"y ~ x1 + {terms} | s ~ x1 + x2 + z1", data).fit("mle")
+    return hs.heckman(f"y ~ x1 + {terms} | s ~ x1 + x2 + z1", data).fit("sequential")
 
 
 @pytest.mark.parametrize("terms", TERMS)

@@ -39,7 +39,7 @@ def twostep_doubt(
         "Maximum likelihood and the two-step disagree (Hausman test: "
         f"{found_gap.test.describe()}): {both}. The likelihood mistakes a "
         "skewed error, or a variance that moves, for selection, and its intervals are then "
-        'wrong. With a variable excluded from the outcome equation, prefer fit("twostep").'
+        "wrong. With no method named, fit() takes the estimator that the data can support."
     )
 
 

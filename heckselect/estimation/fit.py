@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from heckselect.blocks import LocalBlocks
-from heckselect.errors import count
+from heckselect.errors import (
+    BoundaryWarning,
+    ConvergenceWarning,
+    HeckselectWarning,
+    NormalityWarning,
+    count,
+    warn,
+)
 from heckselect.estimation.bootstrap import Bootstrap, bootstrap
 from heckselect.estimation.choice import Choice
 from heckselect.estimation.covariance import Clusters, theta_covariance
@@ -95,7 +102,12 @@ def run_fit(
     else:
         reported = analytic_report(sample, found, cov_type, clusters)
     fit = Fit(sample, choice, options, cov_type, clusters, found, reported, replicates)
-    return replace(fit, report=replace(reported, alerts=(*_doubts(fit), *reported.alerts)))
+    for doubt in (doubts := tuple(_doubts(fit))):
+        warn(doubt, NormalityWarning)
+    category = BoundaryWarning if reported.is_irregular else HeckselectWarning
+    for alert in reported.alerts:
+        warn(alert, category if found.converged else ConvergenceWarning)
+    return replace(fit, report=replace(reported, alerts=(*doubts, *reported.alerts)))
 
 
 def likelihood_fit(fit: Fit) -> Fit:

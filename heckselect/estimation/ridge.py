@@ -30,7 +30,7 @@ MOST_CORRELATIONS = 8
 # A walk ends where the signed root of the deviance passes this. Beyond it, p is below 1e-8.
 REACH = 6.0
 MOST_STEPS = 60  # each way
-_LONGEST_STEP = 0.25  # in atanh ρ, up to 1, and in proportion beyond
+_LONGEST_STEP = 0.12  # in atanh ρ, up to 1, and in proportion beyond
 _ERRORS_PER_STEP = 1.5
 _TOLERANCE = 1e-3  # the last Newton step squares it
 _POINTS_PER_STEP = 24

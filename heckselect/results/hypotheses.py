@@ -80,6 +80,13 @@ class Hypothesis:
         errors = np.sqrt(self._uncertainty.variances(self.directions))
         return np.where(errors > self._uncertainty.rounding(self.directions), errors, 0)
 
+    @property
+    def _has_lost_digits(self) -> bool:
+        """Whether a zero variance would be rounding. Two domains can truly mirror each other."""
+        layout = self.parameters.layout
+        end = layout.beta.stop if len(layout.domains) > 1 else layout.gamma.stop
+        return self.parameters.conditioned is None and not self.rows[:, end:].any()
+
     def wald(self) -> tuple[float, int]:
         """The χ² statistic and its degrees of freedom, which is the rank of the covariance.
 
@@ -101,6 +108,11 @@ class Hypothesis:
             1e-13 * variances.max(initial=0), (self._uncertainty.rounding(right) ** 2).sum()
         )
         kept = variances > floor
+        if not kept.all() and self._has_lost_digits:
+            raise HeckselectError(
+                "The hypothesis cannot be tested: its regressors are nearly collinear, and this "
+                "file's format holds their covariance too coarsely. Fit and save the model again."
+            )
         contradiction += np.abs(parts[~kept]).sum()
         if not kept.any() or contradiction > 1e-5 * (variances[-1] ** 0.5 + np.abs(parts).max()):
             raise HeckselectError(
