@@ -14,6 +14,7 @@ nav:
   - Large data: large-data.md
   - From Stata and R: stata-and-r.md
   - Table 1: table1.md
+  - Real outcomes: real-outcomes.md
   - Validation: validation.md
   - Speed: speed.md
   - Numerical methods: numerics.md
