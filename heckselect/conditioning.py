@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from heckselect.blocks import Block, Blocks, Sums
+from heckselect.data.collinearity import LEAST_TO_FIT, CollinearError, find_omission
 from heckselect.data.dataset import OUTCOME, SELECTION
 from heckselect.errors import HeckselectError, listing
 from heckselect.numerics.products import transform
@@ -17,7 +18,6 @@ from heckselect.types import Floats
 
 # The share of a column's length that the columns before it leave unexplained.
 _SAFE_FOR_CHOLESKY = 1e-3
-_COLLINEAR = 1e-11
 RESPONSE = "\0"  # marks the outcome among the names of its equation's columns
 
 
@@ -40,7 +40,10 @@ class _Triangle:
     r: Any
 
     def __add__(self, other: "_Triangle") -> "_Triangle":
-        return _Triangle(np.linalg.qr(np.vstack((self.r, other.r)), mode="r"))
+        rows, r = np.vstack((self.r, other.r)), np.zeros_like(self.r)
+        filled = rows.any(axis=0)  # empty cells can be most of the columns
+        r[np.ix_(filled, filled)] = np.linalg.qr(rows[:, filled], mode="r")
+        return _Triangle(r)
 
 
 def gram_matrices(block: Block) -> Sums:
@@ -49,15 +52,36 @@ def gram_matrices(block: Block) -> Sums:
 
 
 def find_basis(
-    raw: Blocks, grams: Sums, sizes: tuple[float, float], names: tuple[Sequence[str], ...]
+    raw: Blocks,
+    grams: Sums,
+    sizes: tuple[float, float],
+    names: tuple[Sequence[str], ...],
+    outcome: Outcome,
 ) -> Basis:
-    """Factor the Gram matrices, or the rows themselves where squaring would lose too much."""
-    maps = []
+    """Factor the Gram matrices, or the rows themselves where squaring would lose too much.
+
+    Raises `CollinearError` with all the columns to omit, of both equations.
+    """
+    maps, omissions = [], {}
     for side, where in enumerate((OUTCOME, SELECTION)):
         r, failed = lapack.dpotrf(grams[side])
         if failed or not (r.diagonal() ** 2 > _SAFE_FOR_CHOLESKY**2 * grams[side].diagonal()).all():
-            r = _checked(raw.total(partial(_triangle, side))[0].r, names[side], where)
+            r = raw.total(partial(_triangle, side))[0].r
+            _refuse_extreme(r, names[side], where)
+            has_response = where == OUTCOME and outcome.is_linear
+            thresholds = where == OUTCOME and outcome.has_thresholds
+            own = slice(len(r) - has_response)
+            if omission := find_omission(
+                r[own, own], names[side][own], where, sizes[side], thresholds=thresholds
+            ):
+                omissions[where] = omission
+                continue
+            if has_response:
+                _refuse_exact_outcome(r, names[side])
+            r = r * np.sign(r.diagonal())[:, None]
         maps.append(lapack.dtrtri(r)[0].T * sizes[side] ** 0.5)
+    if omissions:
+        raise CollinearError(omissions)
     return Basis(*maps)
 
 
@@ -87,28 +111,25 @@ def _triangle(side: int, block: Block) -> Sums:
     return (_Triangle(square) + _Triangle(columns.T),)
 
 
-def _checked(r: Floats, names: Sequence[str], where: str) -> Floats:
+def _refuse_extreme(r: Floats, names: Sequence[str], where: str) -> None:
     lengths = np.hypot.reduce(r, axis=0)
     if (extreme := (lengths > 1e140) | ((lengths > 0) & (lengths < 1e-140))).any():
         raise HeckselectError(
             f"In {where}, `{names[extreme.argmax()]}` is too large or too small for its variance "
             "to be represented. Rescale it, or look for a code that stands for a missing value."
         )
-    dependent = np.abs(r.diagonal()) <= _COLLINEAR * lengths
-    if not dependent.any():
-        return r * np.sign(r.diagonal())[:, None]
-    j = int(dependent.argmax())
-    shares = np.abs(solve_triangular(r[:j, :j], r[:j, j])) * lengths[:j] if j else np.zeros(0)
-    others = [names[i] for i in (shares > 1e-7 * lengths[j]).nonzero()[0]]
-    if names[j].startswith(RESPONSE):
-        is_constant = set(others) <= {"Intercept", "const"}
-        fault = "constant" if is_constant else f"an exact function of {listing(others)}"
-        raise HeckselectError(
-            f"The outcome `{names[j].removeprefix(RESPONSE)}` is {fault} on the selected rows, "
-            "so there is no error to model. Check the outcome and how the selection is coded."
-        )
-    fault = f"collinear with {listing(others)}" if others else "zero"
-    rows = "selected rows" if where == OUTCOME else "rows used"
+
+
+def _refuse_exact_outcome(r: Floats, names: Sequence[str]) -> None:
+    """The outcome is the last column."""
+    lengths = np.hypot.reduce(r, axis=0)
+    if abs(r[-1, -1]) > LEAST_TO_FIT * lengths[-1]:
+        return
+    shares = np.abs(solve_triangular(r[:-1, :-1], r[:-1, -1])) * lengths[:-1]
+    others = [names[i] for i in (shares > 1e-7 * lengths[-1]).nonzero()[0]]
+    is_constant = set(others) <= {"Intercept", "const"}
+    fault = "constant" if is_constant else f"an exact function of {listing(others)}"
     raise HeckselectError(
-        f"In {where}, `{names[j]}` is {fault} on the {rows}. Remove it from that equation."
+        f"The outcome `{names[-1].removeprefix(RESPONSE)}` is {fault} on the selected rows, "
+        "so there is no error to model. Check the outcome and how the selection is coded."
     )

@@ -1,12 +1,13 @@
 """The models with linear indices."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
+from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
 from heckselect.data.dataset import Dataset, refuse_domain_effects
 from heckselect.data.rows import RowOptions
 from heckselect.data.table import is_dask
@@ -155,8 +156,11 @@ class SelectionModel:
             raise HeckselectError('likelihood="truncated" needs a continuous outcome.')
 
     def _load(self, dataset: Dataset, formula: str | None, likelihood: str | None) -> None:
-        self.dataset, self.formula, self.likelihood = dataset, formula, likelihood
-        self.sample = build_sample(dataset, self.outcome_type, truncated=likelihood == "truncated")
+        self.formula, self.likelihood = formula, likelihood
+        build = partial(
+            build_sample, outcome_type=self.outcome_type, truncated=likelihood == "truncated"
+        )
+        self.dataset, self.sample = omitting_collinear(dataset, build)
 
     @property
     def endog_names(self) -> str:
@@ -256,6 +260,7 @@ class SelectionModel:
             refuse_without_contrast(sample.totals, sample.layout, self.dataset)
         cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
         sample, clusters = self._clustered(cov_kwds.get("groups"))
+        warn_of_omissions(self.dataset)
 
         with Progress(progress and cov_type != "bootstrap"):
             fit = run_fit(sample, choice, options, cov_type, clusters, cov_kwds, progress)
@@ -270,7 +275,7 @@ class SelectionModel:
     def _names_an_exclusion(self) -> bool:
         """The columns of arrays may have any names, so only their values can tell."""
         outcome, selection = self.dataset.outcome.design, self.dataset.selection.design
-        return self.formula is None or not set(selection.variables) <= set(outcome.variables)
+        return self.formula is None or not set(selection.kept_variables) <= set(outcome.variables)
 
     def _clustered(self, groups: Any) -> tuple[Sample, Clusters | None]:
         if groups is None:

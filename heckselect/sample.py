@@ -109,7 +109,7 @@ def condition_sample(
         *[RESPONSE + dataset.outcome_name] * outcome.is_linear,
     )
     sizes = totals.weights[1], totals.weights[0]
-    basis = find_basis(raw, sums, sizes, (x_names, layout.selection_columns))
+    basis = find_basis(raw, sums, sizes, (x_names, layout.selection_columns), outcome)
     blocks = raw.apply(functools.partial(condition, basis, outcome))
     return Sample(layout, blocks, basis, totals, dataset.rows.weights is not None, truncated)
 

@@ -17,7 +17,7 @@ CAUSES = {
     "complete separation": "Complete separation",
     "too few rows": "[Tt]oo few rows",
     "nothing or everything selected": "No row is|Every row is",
-    "a collinear or zero column": "is collinear|is zero",
+    "a nearly collinear column": "collinear",
     "an outcome that does not vary": "^The outcome",
 }
 FAULTS = ["not a maximum", "unflagged NaN", "leaked warning", "other exception"]
@@ -59,11 +59,11 @@ def cause(error):
 
 
 def our_ending(outcome, data, formula):
-    """How the default fit ends, and the fit. The other methods must not misbehave either."""
+    """How maximum likelihood ends, and the fit. The other methods must not misbehave either."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         ending, fits = None, []
-        for method in ("mle", "twostep", "sequential"):
+        for method in ("mle", "twostep", "sequential", None):
             try:
                 fits.append(res := MODELS[outcome](formula, data).fit(method))
                 res.summary().as_text()
@@ -93,6 +93,12 @@ def trial(rng):
     seconds = time.process_time() - started
     selected, constant = data["s"].to_numpy() == 1, ["Intercept"] * (outcome != "ordered")
     x, z, data = constant + x, ["Intercept", *z], data.assign(Intercept=1.0)
+    for parameter in res.omitted if res else ():
+        equation, column = parameter.split(".")
+        if equation == "selection":
+            z = [name for name in z if name != column]
+        else:
+            x = [name for name in x if name != column]
     n_levels = {"continuous": selected.sum(), "binary": 2}.get(outcome, 3)
     by_scipy = False
     if data["y"].nunique() != n_levels or selected.sum() <= len(x):
@@ -133,7 +139,7 @@ def main():
     print(
         f"SciPy finds an interior maximum in {len(ours)} samples, and we do in {ours.mean():.2%}."
     )
-    print(f"The slowest sample took {results['seconds'].max():.1f} s for all three methods.")
+    print(f"The slowest sample took {results['seconds'].max():.1f} s for all the methods.")
     faults = results["ending"].isin(FAULTS) | (
         results["by_scipy"] & (results["ending"] != "maximum")
     )

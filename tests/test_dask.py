@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from contextlib import nullcontext
 
 import dask
 import dask.dataframe as dd
@@ -44,7 +45,9 @@ def test_reference_fits_on_a_cluster(on_cluster, name):
         {"cov_type": "cluster", "cov_kwds": {"groups": case["groups"]}} if "groups" in case else {}
     )
     for method in ("mle", "twostep"):
-        res, expected = model.fit(method, **options), reference_model(name).fit(method, **options)
+        is_rejected = name == "rand_clustered" and method == "mle"
+        with pytest.warns(hs.HeckselectWarning, match="Hausman") if is_rejected else nullcontext():
+            res, expected = (own.fit(method, **options) for own in (model, reference_model(name)))
         assert_same_fit(res, expected)
         assert res.params.index.equals(expected.params.index) and res.dropped == expected.dropped
 
@@ -60,7 +63,8 @@ def test_levels_and_transforms_are_learned_over_all_partitions(on_cluster):
         " | site ~ bs(center(z1), df=5) + x1"
     )
     model, in_memory = (hs.heckman(formula, d, freq_weights="n") for d in (partitioned(data), data))
-    res, expected = model.fit(), in_memory.fit()
+    with pytest.warns(hs.HeckselectWarning, match="Hausman"):
+        res, expected = model.fit("mle"), in_memory.fit("mle")
     assert_same_fit(res, expected, 1e-5)
     assert res.summary().sections == expected.summary().sections
     lazy = res.predict(partitioned(data[:900]), "conditional", "B")

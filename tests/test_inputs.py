@@ -176,14 +176,13 @@ def test_arrays_take_the_same_care(case):
         (y, x, s, z),
         (y.to_numpy(), x.to_numpy(object), s.tolist(), z.astype(float).to_numpy()),
     ]:
-        res = case.from_arrays(*arrays).fit()
+        res = case.from_arrays(*arrays).fit("mle")
         assert res.llf == pytest.approx(case.clean.llf, abs=1e-8) and sum(res.dropped.values()) == 1
     for arrays, message in [
         ((y[s == 1], x, s, z), "one row per observation"),
         ((y, x[::-1], s, z), "another order"),
         ((y, x.assign(x1=np.inf), s, z), "`x1` is not finite"),
         ((y, x.assign(x1="1,5"), s, z), "`x1` is text"),
-        ((y, x, s, z.assign(twin=z["z1"])), "`twin` is collinear with `z1`"),
     ]:
         with pytest.raises(hs.HeckselectError, match=message):
             case.from_arrays(*arrays)
@@ -211,7 +210,7 @@ def test_untidy_csv(mroz, written, read, message):
         io.StringIO(mroz.to_csv(index=False, **written) + ",,\n" * ("sep" not in written)), **read
     )
     if message is None:
-        assert hs.heckman(MROZ_FORMULA, data).fit().llf == pytest.approx(-832.885081, abs=1e-6)
+        assert hs.heckman(MROZ_FORMULA, data).fit("mle").llf == pytest.approx(-832.885081, abs=1e-6)
     else:
         with pytest.raises(hs.HeckselectError, match=message):
             hs.heckman(MROZ_FORMULA, data)
@@ -271,7 +270,7 @@ def test_a_level_that_is_always_selected(case, method):
 def test_rho_at_its_bound():
     drawn = hs.simulate.domains(200, rho=0.999999, seed=14)
     with pytest.warns(hs.BoundaryWarning, match="Boundary solution"):
-        res = hs.heckman(drawn.formula, drawn.data).fit()
+        res = hs.heckman(drawn.formula, drawn.data).fit("mle")
     assert res.flags == {"rho": "boundary", "lambda": "boundary"}
     assert res.conf_int().loc["rho"].isna().all()
     assert res.summary().as_text().splitlines()[1].startswith("WARNING: Boundary solution")

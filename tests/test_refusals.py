@@ -36,10 +36,12 @@ def test_ambiguous_columns(case):
     case.refuses("several columns named `x1`", pd.concat([data, data["x1"]], axis=1))
 
 
-def test_collinearity(case):
-    data = case.data.assign(total=lambda d: d["x1"] - 2 * d["z1"])
+def test_near_collinearity(case):
+    data = case.data.assign(total=lambda d: d["x1"] - 2 * d["z1"] + 1e-11 * d["x2"])
     case.refuses(
-        "selection equation, `total` is collinear with `x1`, `z1`", data, FORMULA + " + total"
+        "selection equation, `total` is so nearly collinear with `x1`, `z1`",
+        data,
+        FORMULA + " + total",
     )
 
 

@@ -18,6 +18,7 @@ from heckselect.data.dataset import (
     SELECTION,
     Dataset,
     Regressors,
+    kept_regressors,
     refuse_treatment,
     response_values,
 )
@@ -32,6 +33,7 @@ from heckselect.data.membership import (
     report_reading,
     rows_with_outcome,
 )
+from heckselect.data.omission import Omission
 from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
 from heckselect.data.table import as_array, as_pandas, as_vector, refuse_reordered
 from heckselect.data.text import with_leading_zero
@@ -78,13 +80,27 @@ class ArrayDesign:
     names: tuple[str, ...]
     is_named: bool
     argument: str  # "exog" or "exog_select"
+    omission: Omission | None = None
+
+    @property
+    def whole(self) -> "ArrayDesign":
+        return ArrayDesign(self.variables, self.is_named, self.argument)
+
+    def omitting(self, omission: Omission) -> "ArrayDesign":
+        return ArrayDesign(omission.kept_of(self.names), self.is_named, self.argument, omission)
 
     @property
     def variables(self) -> tuple[str, ...]:
+        return self.names if self.omission is None else self.omission.all_names(self.names)
+
+    @property
+    def kept_variables(self) -> tuple[str, ...]:
         return self.names
 
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         """`data` is this equation's matrix, or the pair (exog, exog_select)."""
+        if self.omission is not None:
+            return kept_regressors(self, self.whole.bind(data, strict=strict))
         is_outcome = self.argument == "exog"
         if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]):
             data = data[0 if is_outcome else 1]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, refuse_nonfinite, seen_levels
+from heckselect.data.omission import Omission
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
@@ -22,22 +23,51 @@ class Design(Protocol):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """One name per column."""
+        """One name per column that is kept."""
+
+    @property
+    def omission(self) -> Omission | None:
+        """The columns that are left out because they are collinear with the others."""
+
+    @property
+    def whole(self) -> "Design":
+        """The design with its omitted columns back in their places."""
+
+    def omitting(self, omission: Omission) -> "Design":
+        """The design without some of its columns."""
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The raw variables that the columns are made from."""
+        """The raw variables that the columns are made from, omitted ones included."""
+
+    @property
+    def kept_variables(self) -> tuple[str, ...]:
+        """Those that enter a column that is kept."""
 
     def bind(self, data: Any, *, strict: bool = True) -> "Regressors":
         """Evaluate the design on new data. Rows with a missing value are not `valid`.
 
         An unseen level or an infinite value is an error if `strict`, and otherwise not `valid`.
+        A row that needs the coefficient of an omitted column is never `valid`.
         """
 
 
 class Filler(Protocol):
     def fill(self, positions: Integers, out: Floats) -> None:
         """Write the columns of the rows at `positions` into `out`, (columns, positions)."""
+
+
+@dataclass(frozen=True)
+class KeptColumns:
+    """Fills in the columns that an omission keeps."""
+
+    whole: Filler
+    omission: Omission
+
+    def fill(self, positions: Integers, out: Floats) -> None:
+        columns = np.empty((self.omission.n_columns, len(positions)))
+        self.whole.fill(positions, columns)
+        out[...] = columns[self.omission.kept]
 
 
 @dataclass(frozen=True)
@@ -65,6 +95,16 @@ class Regressors:
         for positions, matrix in self.chunks():
             indices[:, positions] = coefficients @ matrix
         return indices
+
+
+def kept_regressors(design: Design, whole: Regressors) -> Regressors:
+    """A design's regressors from those of its whole, valid only where the dependences hold."""
+    if (omission := design.omission) is None:
+        return whole
+    valid = whole.valid.copy()
+    for positions, matrix in whole.chunks():
+        valid[positions] = omission.holds(matrix)
+    return Regressors(design, KeptColumns(whole.filler, omission), valid, whole.index)
 
 
 def pieces(rows: Booleans) -> list[Integers]:

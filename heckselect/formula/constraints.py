@@ -27,6 +27,24 @@ def parse_constraints(text: Hypotheses, names: Sequence[str]) -> tuple[Floats, F
     return constraint.coefs, constraint.constants.ravel()
 
 
+def refuse_omitted(given: object, names: Sequence[str], omitted: Sequence[str]) -> None:
+    """Refuse a hypothesis, in any form that tests take, whose text names an omitted parameter."""
+    if isinstance(given, list | tuple) and all(isinstance(text, str) for text in given):
+        given = list(given)
+    elif not isinstance(given, str | dict):
+        return
+    try:
+        rows, _ = parse_constraints(given, [*names, *omitted])
+    except HeckselectError:  # the test itself says what cannot be read
+        return
+    columns = zip(omitted, rows.T[len(names) :], strict=True)
+    if named := [name for name, factors in columns if factors.any()]:
+        raise HeckselectError(
+            f"{listing(named)} was omitted as collinear, so it has no estimate to test. "
+            "The summary says what it is collinear with."
+        )
+
+
 def _respelled(given: Hypotheses, names: Sequence[str]) -> Hypotheses:
     if isinstance(given, str):
         return _respell(given, names)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 import patsy
 from patsy.builtins import C
 
-from heckselect.data.dataset import Regressors
+from heckselect.data.dataset import KeptColumns, Regressors, kept_regressors
+from heckselect.data.omission import Omission
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
 from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
@@ -27,8 +28,18 @@ class FormulaDesign:
 
     names: tuple[str, ...]
     factors: dict[str, Factor]
-    products: tuple[Product, ...]
+    products: tuple[Product, ...]  # they make the omitted columns too
     where: str
+    omission: Omission | None = None
+
+    @property
+    def whole(self) -> "FormulaDesign":
+        if self.omission is None:
+            return self
+        return replace(self, names=self.omission.all_names(self.names), omission=None)
+
+    def omitting(self, omission: Omission) -> "FormulaDesign":
+        return replace(self, names=omission.kept_of(self.names), omission=omission)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -36,12 +47,31 @@ class FormulaDesign:
         return tuple(dict.fromkeys(names))
 
     @property
+    def kept_variables(self) -> tuple[str, ...]:
+        if self.omission is None:
+            return self.variables
+        return tuple(dict.fromkeys(name for variables in self.sources for name in variables))
+
+    @property
     def sources(self) -> tuple[tuple[str, ...], ...]:
         """The variables of each column."""
-        return tuple(self._variables(p) for p in self.products for _ in range(self._width(p)))
+        sources = tuple(self._variables(p) for p in self.products for _ in range(self._width(p)))
+        return sources if self.omission is None else self.omission.kept_of(sources)
+
+    def is_tied(self, variable: str) -> bool:
+        """Whether a variable enters an omitted column, or a column that one depends on."""
+        if self.omission is None:
+            return False
+        sources = self.whole.sources
+        return any(variable in sources[j] for j in self.omission.involved)
 
     def involving(self, variable: str) -> tuple[Integers, "FormulaDesign"]:
-        """The positions of the columns that a variable enters, and a design of those alone."""
+        """The positions of the columns that a variable enters, and a design of those alone.
+
+        A tied variable gets every column, so that its design can tell where a dependence breaks.
+        """
+        if self.is_tied(variable):
+            return np.arange(len(self.names)), self
         positions = [j for j, variables in enumerate(self.sources) if variable in variables]
         products = tuple(p for p in self.products if variable in self._variables(p))
         factors = {code: self.factors[code] for product in products for code, _ in product}
@@ -61,16 +91,18 @@ class FormulaDesign:
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         table = data if isinstance(data, Table) else Table(data)
         rows = complete_rows([factor.expression for factor in self.factors.values()], table)
-        return self.on_rows(table, rows, strict=strict)
+        return kept_regressors(self, self.whole.on_rows(table, rows, strict=strict))
 
     def on_rows(self, table: Table, rows: Booleans, *, strict: bool = True) -> Regressors:
-        """Evaluate the design on complete rows."""
+        """Evaluate the design on complete rows, on which any dependences are known to hold."""
         values, valid = {}, rows.copy()
         for code, factor in self.factors.items() if rows.any() else ():
             values[code] = value = factor.evaluate(table, rows, self.where, strict=strict)
             if not strict:
                 valid &= np.isfinite(value).all(axis=0) if factor.levels is None else value >= 0
-        return Regressors(self, FactorValues(self.products, values), valid, table.frame.index)
+        whole = FactorValues(self.products, values)
+        filler = whole if self.omission is None else KeptColumns(whole, self.omission)
+        return Regressors(self, filler, valid, table.frame.index)
 
 
 @dataclass(frozen=True)
@@ -151,11 +183,8 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
     levels = item.factor.levels
     if levels is None:
         return np.zeros((1, item.factor.width))
-    if len(levels) == 1:
-        raise HeckselectError(
-            f"In {where}, `{code}` is {levels[0]!r} on every row used, so it is collinear with "
-            "the intercept. Remove it from that equation."
-        )
+    if len(levels) == 1:  # patsy would make no column, so there would be none to name as omitted
+        return C(list(levels), patsy.ContrastMatrix([[1]], [f"[{levels[0]}]"]), levels=levels)
     reference = getattr(item.contrast, "reference", None)
     # patsy would read a number that is no level as a position.
     if (

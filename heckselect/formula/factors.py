@@ -127,6 +127,8 @@ def learn_factor(
     order = pd.Index(labels.categories if value.levels is None else value.levels).tolist()
     seen = set(seen_levels(labels))
     levels = [level for level in order if level in seen]
+    if value.levels is None and value.data.kind == "boolean":
+        levels = [False, True]  # so that one which never varies is omitted, as a 0/1 column is
     if value.levels is None and value.data.kind != "category":
         order = levels
     factor = Factor(expression, evaluation.memory, tuple(levels), 1, categories)

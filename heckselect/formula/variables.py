@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from heckselect.data.columns import Column, seen_levels
-from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Design
+from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Design, KeptColumns, Regressors
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.design import FormulaDesign
@@ -18,6 +19,7 @@ from heckselect.types import Booleans, Floats
 
 _PROBE_ROWS = 10_000
 # For each column of an array, the variable that it holds, or "" for a constant of 1.
+# The omitted columns come after those that are kept.
 Roles = tuple[tuple[str, ...], tuple[str, ...]]
 
 
@@ -35,7 +37,7 @@ def describe_variables(
         own = (
             f.levels
             for f in factors
-            if f.levels is not None and _is_plain_factor(f.expression, name)
+            if len(f.levels or ()) > 1 and _is_plain_factor(f.expression, name)
         )
         levels = next(own, None)
         if levels is None and any(name in known_labels(f.memory) for f in factors):
@@ -48,16 +50,41 @@ def describe_variables(
 def array_roles(dataset: Dataset) -> Roles:
     """Columns of `exog` and `exog_select` with equal values on selected rows are one variable."""
     positions = dataset.rows.selected.nonzero()[0]
-    x, z = dataset.outcome, dataset.selection
-    columns = dict(zip(x.design.names, x.take(positions), strict=True))
-    x_roles = tuple("" if (values == 1).all() else name for name, values in columns.items())
+    x, z = _whole(dataset.outcome), _whole(dataset.selection)
+    x_order, z_order = _kept_first(dataset.outcome.design), _kept_first(dataset.selection.design)
+    x_matrix, z_matrix = x.take(positions), z.take(positions)
+    columns = {x.design.names[j]: x_matrix[j] for j in x_order}
+    kept = set(dataset.outcome.design.names)
+    x_roles = tuple(
+        "" if name in kept and (values == 1).all() else name for name, values in columns.items()
+    )
     # A column that is 1 on every selected row can still vary on the others.
     is_constant = np.all([(piece == 1).all(axis=1) for _, piece in z.chunks()], axis=0)
-    z_roles = []
-    for name, values, constant in zip(z.design.names, z.take(positions), is_constant, strict=True):
-        twins = (n for n in x_roles if n and np.array_equal(columns[n], values))
-        z_roles.append("" if constant else next(twins, name + " (selection)" * (name in columns)))
+    kept, z_roles = set(dataset.selection.design.names), list[str]()
+    for j in z_order:
+        name, values = z.design.names[j], z_matrix[j]
+        if is_constant[j] and name in kept:
+            z_roles.append("")
+            continue
+        twins = [n for n in x_roles if n and np.array_equal(columns[n], values)]
+        # Dummies that are never selected are all equal there, so only a name can pair them.
+        twins = [n for n in twins if n not in z_roles and (n == name or np.ptp(values))]
+        own = f"{name} (selection)" if name in columns else name
+        z_roles.append(name if name in twins else next(iter(twins), own))
     return x_roles, tuple(z_roles)
+
+
+def _whole(regressors: Regressors) -> Regressors:
+    if not isinstance(regressors.filler, KeptColumns):
+        return regressors
+    return replace(regressors, design=regressors.design.whole, filler=regressors.filler.whole)
+
+
+def _kept_first(design: Design) -> list[int]:
+    """The positions among all columns, in the order of `Roles`."""
+    if design.omission is None:
+        return list(range(len(design.names)))
+    return [*design.omission.kept, *design.omission.positions]
 
 
 def as_table(
@@ -67,7 +94,9 @@ def as_table(
     columns: dict[str, Floats] = {}
     for design, names in zip(designs, roles, strict=True):
         if design is not None:
-            matrix = design.bind(data, strict=False).times(np.eye(len(names)))
+            matrix = design.whole.bind(data, strict=False).times(
+                np.eye(len(names))[_kept_first(design)]
+            )
             for name, values in zip(names, matrix, strict=True):
                 if name:  # `exog` may be missing on unselected rows
                     columns[name] = np.where(np.isnan(values), columns.get(name, np.nan), values)
@@ -78,7 +107,11 @@ def as_table(
             name: Factor(parse_expression(name, table, {}), {}, None) for name in names if name
         }
         products = tuple(((name, None),) if name else () for name in names)
-        readers.append(FormulaDesign(design.names if design else (), factors, products, where))
+        omission = design.omission if design else None
+        if omission is not None:
+            omission = replace(omission, positions=tuple(range(len(omission.kept), len(names))))
+        kept = design.names if design else ()
+        readers.append(FormulaDesign(kept, factors, products, where, omission))
     return table, readers[0], readers[1]
 
 

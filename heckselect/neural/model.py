@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
+from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset
 from heckselect.data.rows import RowOptions
 from heckselect.errors import HeckselectError, check_choice, check_keywords, import_extra
@@ -149,8 +150,11 @@ class NeuralHeckman:
             )
 
     def _load(self, dataset: Dataset, formula: str | None, items: tuple[Any, ...]) -> None:
-        self.dataset, self.formula, self.items = dataset, formula, items
-        self.sample = build_sample(dataset, self.outcome_type, truncated=False)
+        self.formula, self.items = formula, items
+        build = partial(build_sample, outcome_type=self.outcome_type, truncated=False)
+        independent, self.sample = omitting_collinear(dataset, build)
+        # The caller's own module expects every column that it was given.
+        self.dataset = independent if self.extractors == (None, None) else dataset
         refuse_without_contrast(self.sample.totals, self.sample.layout, dataset)
 
     @property
@@ -247,6 +251,7 @@ class NeuralHeckman:
             raise HeckselectError("`workers` load a Dataset, and this model has none.")
         groups = inputs.untensored(cov_kwds.get("groups"))
         clusters = None if groups is None else cluster_codes(groups, self.dataset)[0]
+        warn_of_omissions(self.dataset)
         return _torch_module("fit").fit_networks(self, method, cov_type, clusters, settings)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from heckselect.blocks import Block, Sums, numerics
 from heckselect.conditioning import condition, gram_matrices
 from heckselect.data.clusters import cluster_labels, number_clusters
+from heckselect.data.collinearity import omitting_collinear
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Regressors, refuse_treatment
 from heckselect.data.membership import report_reading
 from heckselect.data.rows import RowOptions, Rows, refuse_empty
@@ -25,7 +26,7 @@ from heckselect.formula.left_sides import evaluate_response
 from heckselect.formula.split import split_formula
 from heckselect.layout import Layout
 from heckselect.outcomes.base import Outcome
-from heckselect.partitioned.blocks import DaskBlocks
+from heckselect.partitioned.blocks import DaskBlocks, Partitions
 from heckselect.partitioned.frames import (
     checksum,
     partitions_of,
@@ -183,6 +184,16 @@ def build_partitioned(
         notes=report_reading(reader.meaning, formula.sides.outcome, found.n_log_of_zero),
         selection_in_outcome=formula.selection_in_outcome,
     )
+    outline, (recipe, sample) = omitting_collinear(outline, partial(_sample, partitions, recipe))
+    return outline, sample, Partitioned(frame, columns, recipe)
+
+
+def _sample(partitions: Partitions, recipe: Recipe, outline: Dataset) -> tuple[Recipe, Sample]:
+    """The sample of the outline's designs, and the recipe with those and with its checksums."""
+    x, z, outcome = outline.outcome.design, outline.selection.design, recipe.layout.outcome
+    assert isinstance(x, FormulaDesign) and isinstance(z, FormulaDesign)
+    layout = replace(recipe.layout, outcome_columns=x.names, selection_columns=z.names)
+    recipe = replace(recipe, designs=(x, z), layout=layout)
 
     def describe(block: Block) -> Sums:
         own = [(block.number // _BLOCKS_PER_PARTITION, checksum(block))]  # lists add by joining
@@ -198,7 +209,7 @@ def build_partitioned(
     n_rows, n_selected, *sizes = map(int, sample.totals.rows)
     if stride := pilot_stride(layout, n_rows, n_selected, sizes):
         sample = replace(sample, pilot=sample.with_blocks(sample.blocks.thinned(stride)))
-    return outline, sample, Partitioned(frame, columns, recipe)
+    return recipe, sample
 
 
 def _outcome(

@@ -13,6 +13,7 @@ from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
+from heckselect.formula.constraints import refuse_omitted
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.logarithms import Exponentiation
@@ -102,6 +103,11 @@ class SelectionResults(TableProtocols, ABC):
         }
 
     @property
+    def omitted(self) -> tuple[str, ...]:
+        """The coefficients of collinear columns, which `params` lacks, named as it would."""
+        return self._info.omitted
+
+    @property
     def domains(self) -> tuple[str, ...]:
         """The domains' names."""
         return self._parameters.layout.domains
@@ -183,14 +189,14 @@ class SelectionResults(TableProtocols, ABC):
         """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
         from heckselect.results.contrasts import ZTests
 
-        self._require_convergence()
+        self._require_testable(r_matrix)
         return ZTests(self._inference, r_matrix)
 
     def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
         from heckselect.results.contrasts import wald_test
 
-        self._require_convergence()
+        self._require_testable(r_matrix)
         df_denom = self._fit.n_clusters - 1 if self._fit.n_clusters else self.df_resid
         test = wald_test(self._parameters, r_matrix, df_denom if use_f else None)
         if not scalar:
@@ -216,7 +222,9 @@ class SelectionResults(TableProtocols, ABC):
         exponentiate: bool = False,
         **unknown: Any,
     ) -> pd.Series | pd.DataFrame:
-        """Predict for each row of `data`. A row with a missing value gets NaN.
+        """Predict for each row of `data`.
+
+        A row gets NaN if it has a missing value, or needs the coefficient of an omitted column.
 
         Parameters
         ----------
@@ -298,6 +306,11 @@ class SelectionResults(TableProtocols, ABC):
     def _require_convergence(self) -> None:
         if not self.converged:
             raise HeckselectError("The fit did not converge, so it supports no test or interval.")
+
+    def _require_testable(self, hypothesis: Any) -> None:
+        self._require_convergence()
+        if self.omitted:
+            refuse_omitted(hypothesis, self._parameters.names, self.omitted)
 
     def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
         target = Target.of(self._parameters.layout, which, domain, exponentiate)

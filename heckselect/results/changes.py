@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column
-from heckselect.data.dataset import pieces
+from heckselect.data.dataset import kept_regressors, pieces
 from heckselect.data.membership import label_name
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, check_choice, check_keywords, silenced
@@ -20,6 +21,7 @@ from heckselect.results.jumps import has_jumps
 from heckselect.types import Booleans, Floats, Integers
 
 _RELATIVE_STEP = 1e-5
+_STEPS_TO_BREAK = 1000  # one step can be too small to show that it breaks a dependence
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,10 @@ class Variables:
         return table
 
     def changes(self, name: str, table: Table) -> list[Change]:
-        """They start from `table`. A date has none, nor has a move that leaves a term undefined."""
+        """They start from `table`. A date has none.
+
+        Nor has a move that leaves a term undefined, or needs an omitted column's coefficient.
+        """
         parts = [design.involving(name) for design in self.designs]
         columns, (levels, spread) = (parts[0][0], parts[1][0]), self.known[name]
 
@@ -87,15 +92,15 @@ class Variables:
             return all(end.valid[self.rows].all() for end in ends)
 
         if levels:
-            base, *others = (bind(table.with_value(name, level)) for level in levels)
+            ends = list(takewhile(are_valid, (bind(table.with_value(name, v)) for v in levels)))
+            if len(ends) < len(levels):
+                return []
+            base, *others = ends
             labels = (
                 [name] if levels == (0, 1) else [f"{name}[{label_name(v)}]" for v in levels[1:]]
             )
             kind = f"from {label_name(levels[0])}"
-            changes = [
-                Change(a, kind, columns, base, b) for a, b in zip(labels, others, strict=True)
-            ]
-            return changes if are_valid(base, *others) else []
+            return [Change(a, kind, columns, base, b) for a, b in zip(labels, others, strict=True)]
         if not spread:
             return []
         values = table[name].numbers("the data")
@@ -105,19 +110,32 @@ class Variables:
                 return []
             movable = ~is_missing
 
-        def at(shift: Floats | float) -> Designs:
-            return bind(table.with_column(_numbers(name, values + shift)))
+        def shifted(shift: Floats | float) -> Table:
+            return table.with_column(_numbers(name, values + shift))
+
+        def breaks_dependence(step: Floats) -> bool:
+            return any(
+                self._breaks(part, shifted(_STEPS_TO_BREAK * step))
+                for _, part in parts
+                if part.omission
+            )
 
         if not any(has_jumps(term, name, self.table, spread) for term in self._terms(name)):
             step = _RELATIVE_STEP * np.abs(values).clip(1e-3 * spread, spread)
-            before, after = at(-step), at(step)
-            if are_valid(before, after):
+            before, after = bind(shifted(-step)), bind(shifted(step))
+            if are_valid(before, after) and not breaks_dependence(step):
                 length = np.where(is_missing, 1, (values + step) - (values - step))
                 return [Change(name, "derivative", columns, before, after, length, movable)]
-        before, after = bind(table), at(1)
+        before, after = bind(table), bind(shifted(1))
         if not are_valid(before, after):
             return []
         return [Change(name, "+1", columns, before, after, movable=movable)]
+
+    def _breaks(self, design: FormulaDesign, table: Table) -> bool:
+        """Whether a row that has all its columns needs the coefficient of an omitted one."""
+        with silenced():
+            whole = design.whole.bind(table, strict=False)
+        return bool((whole.valid & ~kept_regressors(design, whole).valid)[self.rows].any())
 
     def _terms(self, name: str) -> Iterator[list[Factor]]:
         """For each term that the variable enters, the factors that read it."""

@@ -107,6 +107,7 @@ def marginal_effects(
         rows,
         known or describe_variables((x_design, z_design), table, rows),
     )
+    has_omission = bool(x_design.omission or z_design.omission)
     names = (
         variables.names
         if wanted is None
@@ -120,8 +121,9 @@ def marginal_effects(
     if (held := variables.set_to(at, weights)) is not table:
         designs = Designs.bind(target, indices, held, strict=False)
         if not designs.valid[rows].all():
+            or_omitted = ", and `res.omitted`" if has_omission else ""
             raise HeckselectError(
-                f"The model has no prediction at {at!r}: check levels and ranges."
+                f"The model has no prediction at {at!r}: check levels and ranges{or_omitted}."
             )
         if isinstance(at, Mapping):  # a variable that is held cannot be missing
             rows = designs.valid & (weights > 0)
@@ -130,7 +132,8 @@ def marginal_effects(
     changes, notes = [change for own in by_name.values() for change in own], []
     if (left_out := (weights > 0) & ~rows).any():
         if strict:
-            notes.append(f"Left out for a missing value: {count(left_out.sum())} of `data`.")
+            cause = "a missing value or an omitted column" if has_omission else "a missing value"
+            notes.append(f"Left out for {cause}: {count(left_out.sum())} of `data`.")
         else:
             # A mean or a median depends on the rows too, so it cannot make an effect uniform.
             _refuse_partial_average(
@@ -143,12 +146,10 @@ def marginal_effects(
         if change.movable is not None
     ]
     if skipped := [name for name, own in by_name.items() if not own]:
-        notes.append(
-            f"No effect is given for {listing(skipped)}: it is a date or has no value, or a term "
-            "is undefined when it moves. Holding it at a value with `at` may help."
-        )
+        reasons = _why_skipped(skipped, (x_design, z_design))
+        notes += reasons
         if wanted is not None or not changes:
-            raise HeckselectError(notes[-1])
+            raise HeckselectError(" ".join(reasons))
     shares = weights / weights[rows].sum()
     coverages = [1.0 if c.movable is None else shares[rows & c.movable].sum() for c in changes]
 
@@ -179,6 +180,21 @@ def marginal_effects(
     )
 
 
+def _why_skipped(names: Sequence[str], designs: Sequence[FormulaDesign]) -> list[str]:
+    reasons = []
+    if tied := [name for name in names if any(design.is_tied(name) for design in designs)]:
+        reasons.append(
+            f"No effect is given for {listing(tied)}: moving it alone needs the coefficient of an "
+            "omitted column. Holding other variables with `at`, or passing `data`, may help."
+        )
+    if others := [name for name in names if name not in tied]:
+        reasons.append(
+            f"No effect is given for {listing(others)}: it is a date or has no value, or a term "
+            "is undefined when it moves. Holding it at a value with `at` may help."
+        )
+    return reasons
+
+
 def _refuse_partial_average(
     target: Target, variables: Variables, names: Sequence[str], table: Table, left_out: Booleans
 ) -> None:
@@ -197,9 +213,11 @@ def _refuse_partial_average(
         return
     gaps = {name: table[name].missing for name in variables.designs[0].variables}
     missing = [name for name, rows in gaps.items() if rows is not None and rows[left_out].any()]
-    cause = (
-        f"{listing(missing)} is missing" if missing else "a term has an unseen level or no value"
-    )
+    cause = "a term has an unseen level or no value"
+    if missing:
+        cause = f"{listing(missing)} is missing"
+    elif omission := variables.designs[0].omission:
+        cause = f"the omitted {listing(omission.names)} is needed, or {cause},"
     raise HeckselectError(
         f"In the outcome equation, {cause} on {count(left_out.sum(), 'unselected row')}, so the "
         f"effect of {listing(names)} cannot be averaged over the population. Say which rows are "

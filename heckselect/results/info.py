@@ -1,6 +1,6 @@
 """What a result knows about its model and its fit. None of it holds a row of data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from heckselect.data.dataset import Dataset
 from heckselect.estimation.chi_squared import ChiSquared
@@ -27,6 +27,7 @@ class ModelInfo:
     roles: Roles | None  # of the columns of arrays
     variables: dict[str, Variable]  # empty for networks, and for rows that are not in memory
     notes: tuple[str, ...]  # on how the data were read
+    omitted: tuple[str, ...]  # the parameters that collinear columns would have had
 
     @classmethod
     def of(
@@ -37,10 +38,11 @@ class ModelInfo:
         weights = {"sampling": rows.weights, "frequency": rows.freq_weights}
         x, z, table = dataset.outcome.design, dataset.selection.design, dataset.table
         roles, intercept = None, "Intercept"
-        x_variables, z_variables = x.variables, z.variables
+        x_variables, z_variables = x.variables, z.kept_variables
         if table is None:
             x_variables, z_variables = roles = array_roles(dataset)
-            intercept = dict(zip(x_variables, x.names, strict=True)).get("", "")
+            z_variables = z_variables[: len(z.names)]
+            intercept = dict(zip(x_variables, x.names, strict=False)).get("", "")
         variables = {}
         if layout.outcome_columns + layout.selection_columns and len(rows.used):
             if roles is not None:
@@ -65,6 +67,7 @@ class ModelInfo:
             roles,
             variables,
             dataset.notes,
+            _omitted_parameters(dataset, layout),
         )
 
     @property
@@ -74,6 +77,14 @@ class ModelInfo:
     @property
     def is_composite(self) -> bool:
         return "sampling" in self.weighting or len(self.layout.domains) > 1
+
+
+def _omitted_parameters(dataset: Dataset, layout: Layout) -> tuple[str, ...]:
+    x, z = dataset.outcome.design.omission, dataset.selection.design.omission
+    omitted = replace(
+        layout, outcome_columns=x.names if x else (), selection_columns=z.names if z else ()
+    )
+    return omitted.names[: omitted.gamma.stop]
 
 
 @dataclass(frozen=True)

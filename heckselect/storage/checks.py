@@ -45,6 +45,8 @@ def check_state(state: Any) -> None:
     _require(state["fit"]["cov_type"] in COVARIANCES, "its covariance is of no known type")
     _require(len(state["designs"]) == 2, "it does not have two equations")
     for side, design in enumerate(state["designs"]):
+        if design is not None:
+            _check_omission(design)
         if design is not None and "factors" in design:
             _check_formula(design)
         if state["neural"] is None:
@@ -100,12 +102,31 @@ def _check_linear(design: DesignState | None, state: ResultsState, side: int) ->
     if "factors" in design:
         _require(roles is None, fault)
         variables = {name for factor in design["factors"] for name in factor["variables"]}
-    elif roles is None or len(roles[side]) != len(columns):
+    elif roles is None or len(roles[side]) != _n_columns(design):
         raise RefusedError(fault)
     else:
         variables = set(filter(None, roles[side]))
     described = state["model"]["variables"]  # none are, where the rows were not in memory
     _require(not described or variables <= set(described), "a variable is not described")
+
+
+def _n_columns(design: DesignState) -> int:
+    """Kept and omitted."""
+    omission = design["omission"]
+    return len(design["names"]) + (len(omission["names"]) if omission else 0)
+
+
+def _check_omission(design: DesignState) -> None:
+    if (omission := design["omission"]) is None:
+        return
+    n_omitted, positions = len(omission["names"]), list(omission["positions"])
+    _require(
+        0 < n_omitted == len(positions)
+        and positions == sorted(set(positions) & set(range(_n_columns(design))))
+        and omission["constants"].shape == omission["sizes"].shape == (n_omitted,)
+        and omission["weights"].shape == (n_omitted, len(design["names"])),
+        "an equation's omitted columns do not match the others",
+    )
 
 
 def _check_formula(design: FormulaDesignState) -> None:
@@ -122,7 +143,7 @@ def _check_formula(design: FormulaDesignState) -> None:
         _require(set(factor["categories"]) <= set(variables), "a term has others' categories")
         labels = [value for key, value in factor["memory"].items() if key < 0]
         _require(conforms(labels, list[dict[str, list[Hashable]]]), "a term's labels are damaged")
-        most_columns = 1 if factor["code"] in variables else len(design["names"])
+        most_columns = 1 if factor["code"] in variables else _n_columns(design)
         _require(1 <= factor["width"] <= max(most_columns, 1), "a term is wider than its equation")
     _require(
         sum(_array_cells(factor["constants"]) for factor in design["factors"]) <= MAX_VALUES,
@@ -132,7 +153,7 @@ def _check_formula(design: FormulaDesignState) -> None:
     for product in design["products"]:
         _require(len(dict(product)) == len(product), "a term is multiplied by itself")
         n_columns += math.prod(_width(factors[code], contrast) for code, contrast in product)
-    _require(n_columns == len(design["names"]), "an equation's terms do not make its columns")
+    _require(n_columns == _n_columns(design), "an equation's terms do not make its columns")
 
 
 def _width(factor: FactorState, contrast: Floats | None) -> int:

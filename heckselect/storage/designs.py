@@ -1,15 +1,16 @@
 """Designs as plain values, and the designs that are rebuilt from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from heckselect.data.arrays import ArrayDesign
 from heckselect.data.dataset import Design
+from heckselect.data.omission import Omission
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
 from heckselect.formula.design import FormulaDesign
@@ -18,7 +19,7 @@ from heckselect.formula.factors import Factor
 from heckselect.formula.functions import BUILTINS
 from heckselect.storage.formulas.compiler import Compiler, ConstantBudget
 from heckselect.storage.formulas.operations import FUNCTIONS
-from heckselect.storage.schema import DesignState, ExpressionState, FactorState
+from heckselect.storage.schema import DesignState, ExpressionState, FactorState, OmissionState
 from heckselect.storage.values import UnsavableError, as_loaded
 
 _SHOWN_CHARACTERS = 200
@@ -39,8 +40,14 @@ class LoadedExpression(Expression):
 
 
 def design_to_state(design: Design) -> DesignState:
+    omission = cast(OmissionState, asdict(design.omission)) if design.omission else None
     if isinstance(design, ArrayDesign):
-        return {"names": design.names, "is_named": design.is_named, "argument": design.argument}
+        return {
+            "names": design.names,
+            "is_named": design.is_named,
+            "argument": design.argument,
+            "omission": omission,
+        }
     assert isinstance(design, FormulaDesign)
     budget = ConstantBudget()
     return {
@@ -48,15 +55,17 @@ def design_to_state(design: Design) -> DesignState:
         "factors": [_factor_to_state(factor, budget) for factor in design.factors.values()],
         "products": design.products,
         "where": design.where,
+        "omission": omission,
     }
 
 
 def design_from_state(state: DesignState, supplied: Mapping[str, Any]) -> Design:
+    omission = Omission(**state["omission"]) if state["omission"] else None
     if "factors" not in state:
-        return ArrayDesign(state["names"], state["is_named"], state["argument"])
+        return ArrayDesign(state["names"], state["is_named"], state["argument"], omission)
     budget = ConstantBudget()
     factors = {f["code"]: _factor_from_state(f, supplied, budget) for f in state["factors"]}
-    return FormulaDesign(state["names"], factors, state["products"], state["where"])
+    return FormulaDesign(state["names"], factors, state["products"], state["where"], omission)
 
 
 def _factor_to_state(factor: Factor, budget: ConstantBudget) -> FactorState:

@@ -8,6 +8,10 @@ VERSION = 2
 def migrated(state: dict[str, Any], version: int) -> Any:
     """Format 2 added these keys. A result that was saved without them is whole without them."""
     if version == 1:
-        nested = {"model": state["model"] | {"notes": ()}, "fit": state["fit"] | {"reason": ""}}
+        nested = {
+            "model": state["model"] | {"notes": (), "omitted": ()},
+            "fit": state["fit"] | {"reason": ""},
+            "designs": [design and design | {"omission": None} for design in state["designs"]],
+        }
         state = state | nested | {"basis": None, "profile": None, "exponentiation": None}
     return state

@@ -28,12 +28,23 @@ class FactorState(ExpressionState):
     categories: dict[str, tuple[Labels, bool]]
 
 
+class OmissionState(TypedDict):
+    """The fields of `Omission`."""
+
+    names: Names
+    positions: tuple[int, ...]
+    constants: Floats
+    weights: Floats
+    sizes: Floats
+
+
 @final
 class FormulaDesignState(TypedDict):
     names: Names
     factors: list[FactorState]
     products: tuple[tuple[tuple[str, Floats | None], ...], ...]
     where: str
+    omission: OmissionState | None
 
 
 @final
@@ -41,6 +52,7 @@ class ArrayDesignState(TypedDict):
     names: Names
     is_named: bool
     argument: str
+    omission: OmissionState | None
 
 
 DesignState = FormulaDesignState | ArrayDesignState
@@ -63,6 +75,7 @@ class ModelState(TypedDict):
     roles: tuple[Names, Names] | None
     variables: dict[str, tuple[Labels, float]]
     notes: Names
+    omitted: Names
 
 
 class FitState(TypedDict):
