@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.formula.evaluate import OPERATORS
+from heckselect.formula.evaluate import OPERATORS as PLAIN_OPERATORS
 from heckselect.formula.functions import identity
 from heckselect.storage.formulas import patterns, sizes
 from heckselect.storage.formulas.plain import (
@@ -136,7 +136,7 @@ def _nan_to_num(x: Any, copy: bool = True, *arguments: Any, **keywords: Any) -> 
 
 
 def _operator(kind: type[ast.AST], /, *operands: Any) -> Any:
-    return OPERATORS[kind](*operands)
+    return PLAIN_OPERATORS[kind](*operands)
 
 
 def _attribute(path: str, /, owner: Any) -> Any:
