@@ -138,7 +138,7 @@ def _exact_shares(others: Floats, column: Floats) -> Floats | None:
     """c, if the column is an exact function of the others and they are well apart."""
     if not others.size:
         return None if column.any() else np.zeros(0)
-    r = np.linalg.qr(np.column_stack((others, column)), mode="r")
+    r = np.asarray(np.linalg.qr(np.column_stack((others, column)), mode="r"))
     among_others, across, unexplained = r[:-1, :-1], r[:-1, -1], abs(r[-1, -1])
     if np.abs(among_others.diagonal()).min() < _WELL_APART:
         return None
