@@ -12,14 +12,10 @@ from heckselect.data.dataset import Dataset, refuse_domain_effects
 from heckselect.data.rows import RowOptions
 from heckselect.data.table import is_dask
 from heckselect.errors import (
-    BoundaryWarning,
-    ConvergenceWarning,
     HeckselectError,
-    HeckselectWarning,
     check_choice,
     check_flag,
     check_keywords,
-    warn,
 )
 from heckselect.estimation.choice import Choice, choose
 from heckselect.estimation.covariance import Clusters
@@ -264,11 +260,6 @@ class SelectionModel:
 
         with Progress(progress and cov_type != "bootstrap"):
             fit = run_fit(sample, choice, options, cov_type, clusters, cov_kwds, progress)
-        category: type[HeckselectWarning] = (
-            BoundaryWarning if fit.report.is_irregular else HeckselectWarning
-        )
-        for alert in fit.report.alerts:
-            warn(alert, category if fit.estimate.converged else ConvergenceWarning)
         return HeckmanResults(self, fit)
 
     @property

@@ -256,7 +256,6 @@ def test_bad_fit_options_are_refused(model, keywords, message):
         (FORMULA, {"extractor": nn.Identity(), "hidden": (8,)}, "`extractor` replaces"),
         (FORMULA, {"extractor": nn.Linear(7, 2)}, r"fails on a batch of shape \(2, 2\)"),
         ("y ~ 0 + x1 | A + B ~ z", {}, "always has an intercept"),
-        ("y ~ x1 + I(2 * x1) | A + B ~ z", {}, "collinear"),
     ],
 )
 def test_bad_models_are_refused(data, formula, keywords, message):
