@@ -12,8 +12,8 @@ from compare import parser, show
 from timing import timed
 
 import heckselect as hs
-from heckselect.blocks import numerics
-from heckselect.estimation.likelihood import derivatives
+from heckselect.estimation.objective import Objective
+from heckselect.numerics.threads import numerics
 from heckselect.sklearn import HeckmanClassifier, HeckmanRegressor
 
 MODELS = {
@@ -87,7 +87,7 @@ def growth(n, n_domains):
 
 @numerics
 def pass_over(model):
-    return derivatives(model.sample, np.full(model.sample.layout.size, 0.1))
+    return Objective.of(model.sample)(np.full(model.sample.layout.size, 0.1))
 
 
 def start_up():

@@ -9,7 +9,7 @@ from heckselect.errors import (
     NormalityWarning,
     SpecificationError,
 )
-from heckselect.models import (
+from heckselect.models.linear import (
     Heckman,
     HeckmanMultinomialProbit,
     HeckmanOrderedProbit,

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError, check_choice, check_count
-from heckselect.layout import Layout
-from heckselect.outcomes.registry import OUTCOMES
-from heckselect.types import Floats
+from heckselect.families.base import Family
+from heckselect.families.registry import FAMILIES
+from heckselect.numerics.types import Floats
 
 __all__ = ["Simulated", "domains"]
 
@@ -69,15 +70,22 @@ def domains(
     """
     if np.size(rho) not in (1, n_domains) or not (np.abs(rho) < 1).all():
         raise HeckselectError("`rho` must be one value, or one per domain, inside (-1, 1).")
-    check_choice("outcome", outcome, OUTCOMES)
-    if sigma is not None and (outcome != "continuous" or not sigma > 0):
-        raise HeckselectError("`sigma` is a positive number, for a continuous outcome.")
-    if n_classes is not None and outcome in ("continuous", "binary"):
+    check_choice("outcome", outcome, FAMILIES)
+    kind = FAMILIES[outcome]
+    if n_classes is not None and len(kind.level_counts) == 1:
         raise HeckselectError("`n_classes` is for an ordered or multinomial outcome.")
-    n_classes = {"continuous": 2, "binary": 2}.get(outcome, 3 if n_classes is None else n_classes)
+    if n_classes is None:
+        n_classes = 3 if 3 in kind.level_counts else kind.level_counts.start
+    else:
+        check_count("n_classes", n_classes, least=2)
+    family = kind(tuple(range(n_classes)))
+    shared, names = family.example_shared(), [own.name for own in family.shared]
+    if sigma is not None:
+        if "sigma" not in names or not sigma > 0:
+            raise HeckselectError("`sigma` is a positive number, for a continuous outcome.")
+        shared[names.index("sigma")] = sigma
     check_count("n", n, least=1)
     check_count("n_domains", n_domains, least=1)
-    check_count("n_classes", n_classes, least=2)
     check_count("n_regressors", n_regressors, least=1)
     check_count("n_excluded", n_excluded, least=0)
     share = 1 - 0.4 ** (1 / n_domains) if share is None else share
@@ -85,13 +93,15 @@ def domains(
         raise HeckselectError("`share` must lie between 0 and 1.")
     rng, rho = np.random.default_rng(seed), np.broadcast_to(rho, n_domains)
     x_names = [f"x{j + 1}" for j in range(n_regressors)]
+    outcome_terms = " + ".join(x_names)
     z_names = x_names + [f"z{j + 1}" for j in range(n_excluded)]
     indicators = [f"s{k + 1}" for k in range(n_domains)] if n_domains > 1 else ["s"]
 
     z = rng.standard_normal((len(z_names), n))
-    y, u, beta, shared, loadings = _draw_outcome(
-        outcome, z[:n_regressors], sigma or 1, n_classes, rng
-    )
+    intercepts, beta = _outcome_coefficients(family, n_regressors)
+    y, u = family.draw(intercepts + beta @ z[:n_regressors], shared, rng)
+    if not family.replaces_intercept:
+        x_names, beta = ["Intercept", *x_names], np.hstack((intercepts, beta))
     columns, gammas = dict(zip(z_names, z, strict=True)), []
     for k, name in enumerate(indicators):
         slopes = np.r_[0.7 * _slopes(n_regressors, k + 1), _slopes(n_excluded, k + 2)]
@@ -100,39 +110,24 @@ def domains(
         columns[name] = (gammas[k][0] + slopes @ z + eta > 0).astype(np.int8)
     selected = np.any([columns[name] for name in indicators], axis=0)
 
-    kind = OUTCOMES[outcome](() if outcome == "continuous" else tuple(range(n_classes)))
-    x_columns = ("Intercept", *x_names)[kind.has_thresholds :]
-    layout = Layout(kind, x_columns, ("Intercept", *z_names), tuple(indicators))
+    layout = Layout(family, tuple(x_names), ("Intercept", *z_names), tuple(indicators))
     return Simulated(
         pd.DataFrame({"y": np.where(selected, y, np.nan), "y_full": y} | columns),
-        f"y ~ {' + '.join(x_names)} | {' + '.join(indicators)} ~ {' + '.join(z_names)}",
+        f"y ~ {outcome_terms} | {' + '.join(indicators)} ~ {' + '.join(z_names)}",
         pd.Series(
-            np.concatenate((beta, *gammas, shared, np.outer(rho, loadings).ravel())),
+            np.concatenate((*beta, *gammas, shared, *np.outer(rho, family.example_correlations()))),
             index=layout.names,
         ),
     )
 
 
-def _draw_outcome(
-    outcome: str, x: Floats, sigma: float, n_classes: int, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """y, the error that selection depends on, β, the shared parameters, and each ρ's share."""
-    if outcome == "multinomial":
-        beta = np.array([np.r_[0.2 * (-1) ** j, _slopes(len(x), j)] for j in range(n_classes - 1)])
-        utilities = rng.standard_normal((n_classes, x.shape[1]))
-        loadings = np.linspace(-1, 1, n_classes)
-        loadings /= np.linalg.norm(loadings)
-        u = loadings @ utilities
-        utilities[1:] += beta[:, :1] + beta[:, 1:] @ x
-        return utilities.argmax(axis=0), u, beta.ravel(), np.zeros(0), loadings[1:]
-    beta, u = np.r_[0.5, _slopes(len(x), 0)], rng.normal(size=x.shape[1:])
-    latent = beta[0] + beta[1:] @ x + sigma * u
-    if outcome == "ordered":
-        cuts = np.sqrt(2) * ndtri(np.arange(1, n_classes) / n_classes)
-        return cuts.searchsorted(latent - beta[0]), u, beta[1:], cuts, np.ones(1)
-    if outcome == "binary":
-        return 1 * (latent > 0), u, beta, np.zeros(0), np.ones(1)
-    return latent, u, beta, np.array([sigma]), np.ones(1)
+def _outcome_coefficients(family: Family, n_regressors: int) -> tuple[Floats, Floats]:
+    """The intercept of each outcome index, as a column, and its slopes."""
+    indices = np.arange(len(family.index_labels))
+    intercepts = 0.2 * (-1.0) ** indices if any(family.index_labels) else np.array([0.5])
+    if family.replaces_intercept:
+        intercepts = np.zeros(1)
+    return intercepts[:, None], np.array([_slopes(n_regressors, j) for j in indices.tolist()])
 
 
 def _slopes(size: int, variant: int) -> Floats:

@@ -26,19 +26,19 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from heckselect import models
 from heckselect.data.membership import label_name
 from heckselect.data.table import aligned
+from heckselect.models import linear
 from heckselect.neural.model import NeuralHeckman
 from heckselect.neural.options import hidden_sizes
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 __all__ = ["HeckmanClassifier", "HeckmanRegressor"]
 
 _LINEAR_MODELS = {
-    "continuous": models.Heckman,
-    "binary": models.HeckmanProbit,
-    "multinomial": models.HeckmanMultinomialProbit,
+    "continuous": linear.Heckman,
+    "binary": linear.HeckmanProbit,
+    "multinomial": linear.HeckmanMultinomialProbit,
 }
 _REDUNDANT = 1e-7  # the share of a column's spread that the columns before it leave unexplained
 _PROBE_ROWS = 5000

@@ -104,13 +104,13 @@ def erm_index(model, new, rng):
     settings = Settings(folds=5, device="cpu", progress=False)
     folds = assign_folds(model.dataset.rows, settings.folds, None, rng)
     stages = Stages(model, folds, settings, torch.device("cpu"))
-    outcome, y, network = model.sample.outcome, torch.tensor(stages.y), stages.networks[0]
+    outcome, y, network = model.sample.family, torch.tensor(stages.y), stages.networks[0]
 
     def losses(rows, folds, f):
         # With σ = 1 and ρ = 0 this is least squares, or the ordinary probit, plus a constant.
         rows, by_index = rows.repeat(len(f)), f.transpose(0, 1).flatten(1)
         g = torch.zeros(1, len(rows))
-        fixed = torch.zeros(len(outcome.shared_names)), torch.zeros(1, len(by_index))
+        fixed = torch.zeros(len(outcome.shared)), torch.zeros(1, len(by_index))
         return joint_losses(outcome, by_index, g, y[rows], g.long(), *fixed).view(len(f), -1)
 
     stages.trainer(
@@ -131,7 +131,7 @@ def trial(rng, case):
 
     def error(f):
         """The root mean square error of E[y | x], or of the probabilities, over the population."""
-        found, true = (model.sample.outcome.population(v, None) for v in (f, true_f(new, case)))
+        found, true = (model.sample.family.population(v, None) for v in (f, true_f(new, case)))
         return np.sqrt(np.mean((found - true) ** 2))
 
     return pd.DataFrame(

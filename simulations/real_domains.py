@@ -12,7 +12,7 @@ from study import parser, recorded_fit, run_trials, save_table
 import heckselect as hs
 
 N_GROUPS, MOST_ROWS = 5, 6000
-OUTCOMES = {
+FAMILIES = {
     "continuous": ("y", hs.heckman, lambda *given: smf.ols(*given).fit()),
     "binary": ("high", hs.heckprobit, lambda *given: smf.probit(*given).fit(disp=False)),
 }
@@ -31,7 +31,7 @@ def largest_groups(rng, regression):
 
 def held_out_ratios(train, test, kind):
     """A fit that is refused has no ratio."""
-    (y, build, plain), x = OUTCOMES[kind], terms(train)
+    (y, build, plain), x = FAMILIES[kind], terms(train)
     baseline = ((test[y] - plain(f"{y} ~ {x}", train).predict(test)) ** 2).mean()
     model = build(f"{y} ~ {x} | C(group) ~ {x}", train)
     for method in METHODS[kind]:
@@ -50,7 +50,7 @@ def trial(rng, regression):
     return [
         {"data": regression.name} | record
         for group, test in table.groupby("group")
-        for kind in OUTCOMES
+        for kind in FAMILIES
         for record in held_out_ratios(table[table["group"] != group], test, kind)
     ]
 

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
+from heckselect.families.continuous import Continuous
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.outcomes.continuous import Continuous
 
 INITIAL_RANGE = 0.707
 ERM_STEPS, HECKMAN_STEPS = 200, 300

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy.special import log_ndtr
 
+from heckselect.families.ordered import Ordered
 from heckselect.numerics.bivariate import log_bivariate_cdf
 from heckselect.numerics.normal import NUMPY
-from heckselect.outcomes.ordered import Ordered
 
 
 def exact_log_strip(lower, upper, k, a):

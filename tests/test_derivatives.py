@@ -6,9 +6,9 @@ from scipy.stats import norm
 from statsmodels.tools.numdiff import approx_fprime
 
 import heckselect as hs
-from heckselect.blocks import numerics
-from heckselect.estimation.likelihood import derivatives, log_likelihood, row_scores
+from heckselect.estimation.objective import Objective, row_scores
 from heckselect.numerics.products import scaled_cross, transform
+from heckselect.numerics.threads import numerics
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +26,18 @@ def overlapping():
 def test_score_and_hessian(overlapping, weights):
     sample = hs.heckman(*overlapping, **weights).sample
     theta = np.random.default_rng(3).normal(0, 0.5, sample.layout.size)
-    value, score, hessian = derivatives(sample, theta)
-    assert value == pytest.approx(log_likelihood(sample, theta), rel=1e-13)
-    numerical = approx_fprime(theta, lambda t: log_likelihood(sample, t), centered=True)
+    value, score, hessian = Objective.of(sample)(theta)
+    assert value == pytest.approx(Objective.of(sample).value(theta), rel=1e-13)
+    numerical = approx_fprime(theta, lambda t: Objective.of(sample).value(t), centered=True)
     np.testing.assert_allclose(score, numerical, rtol=1e-6, atol=1e-4)
-    numerical = approx_fprime(theta, lambda t: derivatives(sample, t).gradient, centered=True)
+    numerical = approx_fprime(theta, lambda t: Objective.of(sample)(t).gradient, centered=True)
     np.testing.assert_allclose(hessian, numerical, rtol=1e-6, atol=1e-4)
     (block,) = sample.blocks.blocks
     np.testing.assert_allclose(
-        block.weigh(row_scores(sample.layout, False, theta, block)).sum(1), score
+        block.weigh(
+            row_scores(sample.layout, Objective.of(sample).row_functions(theta), block)
+        ).sum(1),
+        score,
     )
 
 

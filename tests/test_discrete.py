@@ -11,8 +11,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_fprime
 
 import heckselect as hs
-from heckselect.blocks import numerics
-from heckselect.estimation.likelihood import derivatives, log_likelihood
+from heckselect.estimation.objective import Objective
+from heckselect.numerics.threads import numerics
 
 MODELS = {"binary": hs.heckprobit, "ordered": hs.heckoprobit, "multinomial": hs.heckmprobit}
 SELECTION = "inlf ~ educ + exper + nwifeinc + age + kidslt6"
@@ -30,10 +30,10 @@ def test_score_and_hessian(outcome):
     weights = np.random.default_rng(2).uniform(0.5, 2, 200)
     res = MODELS[outcome](drawn.formula, drawn.data, weights=weights).fit(fix_rho=0.2)
     sample, theta = res.model.sample, res._run.estimate.theta + 0.05
-    _, score, hessian = derivatives(sample, theta)
-    numerical = approx_fprime(theta, lambda t: log_likelihood(sample, t), centered=True)
+    _, score, hessian = Objective.of(sample)(theta)
+    numerical = approx_fprime(theta, lambda t: Objective.of(sample).value(t), centered=True)
     np.testing.assert_allclose(score, numerical, atol=1e-3)
-    numerical = approx_fprime(theta, lambda t: derivatives(sample, t).gradient, centered=True)
+    numerical = approx_fprime(theta, lambda t: Objective.of(sample)(t).gradient, centered=True)
     np.testing.assert_allclose(hessian, numerical, atol=1e-2)
 
 
@@ -99,7 +99,7 @@ def test_more_nodes_move_no_estimate():
     model = hs.heckmprobit(drawn.formula, drawn.data)
     res = model.fit()
     assert res.params.equals(model.fit().params)
-    layout = replace(model.sample.layout, outcome=replace(model.sample.outcome, resolution=2))
+    layout = replace(model.sample.layout, family=replace(model.sample.family, resolution=2))
     model.sample = replace(model.sample, layout=layout)
     finer = model.fit(start_params=res.params)
     assert ((finer.params - res.params) / res.bse).abs().max() < 0.05

@@ -12,8 +12,8 @@ from conftest import MROZ_FORMULA, assert_same_fit
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import heckselect as hs
-import heckselect.sample
-from heckselect.blocks import numerics, threaded_map
+import heckselect.design.sample
+from heckselect.numerics.threads import numerics, threaded_map
 
 METHODS = ["mle", "twostep", "sequential"]
 RIGHT = "x1 + x2 + z1"
@@ -186,8 +186,8 @@ def test_blocks_and_pilot_change_nothing(method, oddity, monkeypatch):
     model = hs.heckman(formula, data)
     assert len(model.sample.blocks.blocks) > 1
     assert (model.sample.pilot is None) == (oddity in ("rare level", "outlier"))
-    monkeypatch.setattr(heckselect.sample, "BLOCK_ROWS", 10**6)
-    monkeypatch.setattr(heckselect.sample, "pilot_stride", lambda *_: None)
+    monkeypatch.setattr(heckselect.design.cutting, "BLOCK_ROWS", 10**6)
+    monkeypatch.setattr(heckselect.design.sample, "pilot_stride", lambda *_: None)
     assert_same_fit(model.fit(**options), hs.heckman(formula, data).fit(**options), 1e-5)
 
 
@@ -209,7 +209,7 @@ def test_import_loads_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     heavy = {"torch", "matplotlib", "sklearn", "dask", "statsmodels", "scipy.stats", "joblib"}
-    assert "heckselect.models" in loaded.stdout and heavy.isdisjoint(loaded.stdout.split())
+    assert "heckselect.models.linear" in loaded.stdout and heavy.isdisjoint(loaded.stdout.split())
 
 
 def threads_taken():

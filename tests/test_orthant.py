@@ -6,11 +6,11 @@ from scipy.special import log_ndtr, logsumexp
 from scipy.stats import multivariate_normal, norm
 
 from heckselect.errors import HeckselectError
+from heckselect.families.multinomial import Multinomial
 from heckselect.numerics.bivariate import log_bivariate_cdf
 from heckselect.numerics.complex_normal import complex_cdf
 from heckselect.numerics.normal import NUMPY
 from heckselect.numerics.orthant import choose_grid, log_orthant
-from heckselect.outcomes.multinomial import Multinomial
 
 NONE = np.zeros(0)
 

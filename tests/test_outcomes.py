@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from heckselect.errors import HeckselectError
+from heckselect.families.binary import Binary
+from heckselect.families.continuous import Continuous
+from heckselect.families.multinomial import Multinomial
+from heckselect.families.ordered import Ordered
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.outcomes.binary import Binary
-from heckselect.outcomes.continuous import Continuous
-from heckselect.outcomes.multinomial import Multinomial
-from heckselect.outcomes.ordered import Ordered
 
 CASES = {
     "continuous": (Continuous(), [0.3]),

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import heckselect as hs
-from heckselect.blocks import LocalBlocks, thin
-from heckselect.estimation.likelihood import log_likelihood
+from heckselect.design.blocks import LocalBlocks, thin
+from heckselect.estimation.objective import Objective
 
 FORMULA = "y ~ x | s ~ x + z"
 
@@ -64,5 +64,7 @@ def test_joining_blocks_changes_no_sum(n_domains):
     apart = LocalBlocks([thin(stride, sample.blocks.blocks[0]) for stride in (2, 3, 5)])
     theta = np.random.default_rng(81).normal(0, 0.3, sample.layout.size)
     one, other = sample.with_blocks(apart), sample.with_blocks(apart.joined(2))
-    assert log_likelihood(other, theta) == pytest.approx(log_likelihood(one, theta), rel=1e-12)
-    np.testing.assert_array_equal(other.totals.counts, one.totals.counts)
+    assert Objective.of(other).value(theta) == pytest.approx(
+        Objective.of(one).value(theta), rel=1e-12
+    )
+    np.testing.assert_array_equal(np.hstack(other.totals.counts), np.hstack(one.totals.counts))

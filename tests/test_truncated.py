@@ -9,11 +9,11 @@ from scipy import stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import heckselect as hs
-from heckselect.blocks import numerics
-from heckselect.estimation.scales import to_free
-from heckselect.estimation.truncated import check, parts
-from heckselect.estimation.truncated.objective import objective
-from heckselect.estimation.truncated.rivals import rival_rows
+from heckselect.estimation.scales import Reporting
+from heckselect.estimation.truncated import parts
+from heckselect.estimation.truncated.rivals import rivals
+from heckselect.families.departures import Departure
+from heckselect.numerics.threads import numerics
 
 
 def selected(n, n_domains=1, rho=0.8, **design):
@@ -222,13 +222,14 @@ def test_every_objective_has_the_derivatives_of_its_value():
     formula, data, truth = selected(3000, 2, share=0.03)
     rng = np.random.default_rng(0)
     sample = truncated(formula, data, weights=rng.uniform(1, 2, len(data))).sample
-    domains, theta = parts.split_domains(sample), to_free(sample, truth.to_numpy())
-    rivals = [rival for _, rival in check._rivals(domains, theta)]
-    for function, start in [(objective, theta)] + [
-        (rival.objective, rival.start(domains, theta)) for rival in rivals
-    ]:
+    domains, theta = parts.split_domains(sample), Reporting(sample).theta(truth.to_numpy())
+    objectives = [(parts.joint_objective(domains), theta)]
+    for rival in rivals(domains, theta):
+        own = rival.objective(domains)
+        objectives.append((own, rival.start_from(own.layout, sample.layout, theta)))
+    for objective, start in objectives:
         x, step = start + rng.normal(0, 0.1, len(start)), rng.normal(0, 1e-6, len(start))
-        below, at, above = (function(domains, x + sign * step) for sign in (-1, 0, 1))
+        below, at, above = (objective(x + sign * step) for sign in (-1, 0, 1))
         assert (above.value - below.value) / 2 == pytest.approx(at.gradient @ step, rel=1e-5)
         np.testing.assert_allclose(
             (above.gradient - below.gradient) / 2, at.hessian @ step, rtol=1e-5, atol=1e-10
@@ -237,5 +238,6 @@ def test_every_objective_has_the_derivatives_of_its_value():
 
 def test_rival_density_integrates_to_one():
     y = np.linspace(-150, 150, 30_001)
-    indices = np.array([0.3, 0.2, 0.5, -0.3, -0.7, 0.9])[:, None] * np.ones_like(y)
-    assert np.trapezoid(np.exp(rival_rows(y, indices)[0]), y) == pytest.approx(1, abs=1e-8)
+    family = Departure(selection="by domain", has_shape=True)
+    values = np.array([0.3, -0.7, 0.2, 0.5, -0.3, 0.9])[:, None] * np.ones_like(y)
+    assert np.trapezoid(np.exp(family.terms(y, values, 0).value), y) == pytest.approx(1, abs=1e-8)

@@ -1,7 +1,7 @@
 """Arrays in, a dataset out."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
 from heckselect.data.table import as_array, as_pandas, as_vector, refuse_reordered
 from heckselect.data.text import with_leading_zero
 from heckselect.errors import HeckselectError, listing
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 _PROBE_ROWS = 64
 
@@ -81,6 +81,7 @@ class ArrayDesign:
     is_named: bool
     argument: str  # "exog" or "exog_select"
     omission: Omission | None = None
+    is_sparse: ClassVar[bool] = False
 
     @property
     def whole(self) -> "ArrayDesign":
@@ -162,7 +163,13 @@ def dataset_from_arrays(
     rows = choose_rows(membership, z.missing(z_design.names), outcome_missing, options, None)
     n_used, n_selected = int(np.count_nonzero(rows.used)), int(np.count_nonzero(rows.selected))
     refuse_empty(n_used, n_selected, rows.dropped, selection_name)
-    refuse_beyond_memory(*sizes, n_selected=n_selected, n_used=n_used, n_domains=len(rows.domains))
+    refuse_beyond_memory(
+        *sizes,
+        n_cells=len(x_design.names) * n_selected + len(z_design.names) * n_used,
+        n_rows=n_used,
+        is_sparse=False,
+        n_domains=len(rows.domains),
+    )
     selection_in_outcome = _selection_in_outcome(x, x_design.names, indicators, rows)
     refuse_treatment(selection_in_outcome, len(rows.domains))
     x.refuse_infinite(x_design.names, rows.selected, OUTCOME)

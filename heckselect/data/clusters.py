@@ -10,7 +10,7 @@ from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, aligned
 from heckselect.data.text import find_lookalikes
 from heckselect.errors import HeckselectError, count
-from heckselect.types import Booleans, Integers
+from heckselect.numerics.types import Booleans, Integers
 
 
 def cluster_codes(groups: Any, dataset: Dataset) -> tuple[Integers, int]:

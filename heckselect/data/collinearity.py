@@ -18,7 +18,7 @@ from scipy.linalg import lapack, solve_triangular
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, KeptColumns, Regressors
 from heckselect.data.omission import Omission
 from heckselect.errors import HeckselectError, listing, warn
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 Built = TypeVar("Built")
 

@@ -13,7 +13,7 @@ from pandas.io.stata import StataMissingValue
 from heckselect.data import text
 from heckselect.data.value_labels import refuse_labelled_numbers, refuse_partly_labelled
 from heckselect.errors import HeckselectError, count, listing
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 Kind = Literal["float", "integer", "boolean", "text", "category", "date"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ from heckselect.data.omission import Omission
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.mixed import Mixed
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 OUTCOME, SELECTION = "the outcome equation", "the selection equation"
-_CHUNK_ROWS = 16_384
+_CHUNK_ROWS, _CHUNK_CELLS = 16_384, 4_000_000
 
 
 class Design(Protocol):
@@ -24,6 +25,10 @@ class Design(Protocol):
     @property
     def names(self) -> tuple[str, ...]:
         """One name per column that is kept."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it has a factor with many levels, so that its filler can make a mixed matrix."""
 
     @property
     def omission(self) -> Omission | None:
@@ -57,6 +62,13 @@ class Filler(Protocol):
         """Write the columns of the rows at `positions` into `out`, (columns, positions)."""
 
 
+class MixedFiller(Filler, Protocol):
+    """That of a design which `is_sparse`."""
+
+    def mixed(self, positions: Integers) -> Mixed:
+        """The same columns, with the sparse ones apart."""
+
+
 @dataclass(frozen=True)
 class KeptColumns:
     """Fills in the columns that an omission keeps."""
@@ -68,6 +80,9 @@ class KeptColumns:
         columns = np.empty((self.omission.n_columns, len(positions)))
         self.whole.fill(positions, columns)
         out[...] = columns[self.omission.kept]
+
+    def mixed(self, positions: Integers) -> Mixed:
+        return cast(MixedFiller, self.whole).mixed(positions).keeping(self.omission.kept)
 
 
 @dataclass(frozen=True)
@@ -85,15 +100,23 @@ class Regressors:
         self.filler.fill(positions, out)
         return out
 
+    def mixed(self, positions: Integers) -> Mixed:
+        """The same for a design that `is_sparse`."""
+        return cast(MixedFiller, self.filler).mixed(positions)
+
     def chunks(self) -> Iterator[tuple[Integers, Floats]]:
         """The valid rows' positions and matrix, a piece at a time."""
-        return ((positions, self.take(positions)) for positions in pieces(self.valid))
+        return (
+            (positions, self.take(positions))
+            for positions in pieces(self.valid, len(self.design.names))
+        )
 
     def times(self, coefficients: Floats) -> Floats:
         """One index per row of `coefficients`, for every row of the data; NaN if not valid."""
         indices = np.full((len(coefficients), len(self.valid)), np.nan)
-        for positions, matrix in self.chunks():
-            indices[:, positions] = coefficients @ matrix
+        make = self.mixed if self.design.is_sparse else self.take
+        for positions in pieces(self.valid):
+            indices[:, positions] = coefficients @ make(positions)
         return indices
 
 
@@ -107,10 +130,10 @@ def kept_regressors(design: Design, whole: Regressors) -> Regressors:
     return Regressors(design, KeptColumns(whole.filler, omission), valid, whole.index)
 
 
-def pieces(rows: Booleans) -> list[Integers]:
-    """The positions of a mask, in pieces that fit the processor's cache."""
-    positions = rows.nonzero()[0]
-    return [positions[i : i + _CHUNK_ROWS] for i in range(0, len(positions), _CHUNK_ROWS)]
+def pieces(rows: Booleans, n_columns: int = 1) -> list[Integers]:
+    """The positions of a mask, in pieces that fit the processor's cache, or at least memory."""
+    positions, size = rows.nonzero()[0], min(_CHUNK_ROWS, _CHUNK_CELLS // max(n_columns, 1))
+    return [positions[i : i + size] for i in range(0, len(positions), size)]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ import numpy as np
 
 from heckselect.errors import HeckselectError, count
 
-MAX_PARAMETERS = 10_000
+MAX_PARAMETERS = 50_000  # whose covariance takes 20 GB. Memory usually sets a lower limit.
 _SQUARE_MATRICES = 16  # about as many as a fit holds at once: Hessians, bases and covariances
+_SQUARE_MATRICES_IF_SPARSE = 2  # the covariance, in two bases
 _HEADROOM = 1.25  # the system grants nearly all its memory, but the data and others need some
 _FEW_NUMBERS = 10_000_000
 TermSizes = Mapping[str, int]  # the number of columns that each term makes
@@ -41,14 +42,20 @@ def refuse_too_few_rows(terms: TermSizes, n_rows: int, where: str) -> None:
 
 
 def refuse_beyond_memory(
-    outcome: TermSizes, selection: TermSizes, *, n_selected: int, n_used: int, n_domains: int
+    outcome: TermSizes,
+    selection: TermSizes,
+    *,
+    n_domains: int,
+    n_cells: int,
+    n_rows: int,
+    is_sparse: bool,
 ) -> None:
-    """Refuse designs that cannot be held, given the rows that are in memory at once."""
-    n_numbers = sum(outcome.values()) * n_selected + sum(selection.values()) * n_used
-    n_numbers += _SQUARE_MATRICES * _n_parameters(outcome, selection, n_domains) ** 2
+    """Refuse a model that cannot be held. `n_cells` counts the dense designs in memory at once."""
+    n_matrices = _SQUARE_MATRICES_IF_SPARSE if is_sparse else _SQUARE_MATRICES
+    n_numbers = n_cells + n_matrices * _n_parameters(outcome, selection, n_domains) ** 2
     terms = {**outcome, **selection}
     largest = max(terms, key=terms.__getitem__)
-    refuse_unaffordable(n_numbers, largest, terms[largest], n_used)
+    refuse_unaffordable(n_numbers, largest, terms[largest], n_rows)
 
 
 def refuse_unaffordable(n_numbers: int, term: str, n_columns: int, n_rows: int) -> None:

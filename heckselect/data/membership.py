@@ -10,7 +10,7 @@ from heckselect.data.meaning import YES_NO, ZERO_ONE, Meaning, read_meaning
 from heckselect.data.tallies import comparable, complete, tally_outcomes
 from heckselect.data.text import is_stata_missing, spelling
 from heckselect.errors import HeckselectError, count, listing, warn
-from heckselect.types import Booleans, Integers
+from heckselect.numerics.types import Booleans, Integers
 
 WHERE = "the selection"
 Missing = dict[str, Booleans]  # the rows on which each variable is missing, if it ever is

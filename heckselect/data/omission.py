@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from heckselect.errors import listing
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 Item = TypeVar("Item")
 

@@ -9,7 +9,7 @@ from heckselect.data.columns import read_column
 from heckselect.data.membership import Membership, Missing
 from heckselect.data.table import Table, aligned
 from heckselect.errors import HeckselectError, check_choice, count
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from heckselect.data.columns import Column
 from heckselect.data.limits import MAX_PARAMETERS, refuse_too_large
 from heckselect.errors import HeckselectError
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 SWAP_ADVICE = "The outcome equation comes first, unlike in R: swap the two equations."
 _VALUES_KEPT = 20

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from heckselect.blocks import LocalBlocks
+from heckselect.design.blocks import LocalBlocks
+from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError, check_count, count, listing
 from heckselect.estimation.covariance import Clusters
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.replicate import Failure, Replicate, Replicator
-from heckselect.sample import Sample
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 _WORTH_PROCESSES = 3.0  # seconds; starting them takes about one
 _CHUNKS = 40

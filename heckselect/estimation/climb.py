@@ -1,138 +1,134 @@
-"""Maximise the likelihood, with some parameters held fixed or tied together."""
+"""Maximise an objective, with some parameters held fixed or tied together."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
-from heckselect.blocks import Block
-from heckselect.estimation.estimate import Ancillary, Estimate
-from heckselect.estimation.likelihood import derivatives, row_scores
-from heckselect.layout import Layout
+from heckselect.design.blocks import Block
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
+from heckselect.estimation.equations import score_equations
+from heckselect.estimation.estimate import Estimate, ancillary_at
+from heckselect.estimation.objective import Objective
+from heckselect.families import cases
 from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE, Maximum, Point, maximize
-from heckselect.sample import Sample
-from heckselect.types import Floats, Integers
+from heckselect.numerics.types import Floats, Integers, Matrix, Positions
 
-# Beyond this, a correlation with no information left is taken to have run to its bound.
-_NEAR_BOUND = 0.98
+_FIXED = -1
 
 
 @dataclass(frozen=True)
 class Restriction:
-    """θ[i] is fixed at its start if slots[i] is −1, and tied to all others in its slot."""
+    """Each element of θ is fixed at its start, or tied to all others in its slot."""
 
     slots: Integers
+    is_sparse: bool
 
     @classmethod
     def none(cls, layout: Layout) -> "Restriction":
-        return cls(np.arange(layout.size))
+        return cls(np.arange(layout.size), layout.is_sparse)
 
-    def fixing(self, positions: slice | Integers) -> "Restriction":
-        slots = self.slots.copy()
-        slots[positions] = -1
-        return Restriction(slots)
+    def fixing(self, positions: Positions) -> "Restriction":
+        return self.tying(positions, _FIXED)
 
-    def columns(self) -> Floats:
+    def tying(self, positions: Positions, slots: Integers | int) -> "Restriction":
+        changed = self.slots.copy()
+        changed[positions] = slots
+        return replace(self, slots=changed)
+
+    @property
+    def is_fixed(self) -> Integers:
+        return self.slots == _FIXED
+
+    @cached_property
+    def leaders(self) -> Integers:
+        """For each free parameter, the first element of θ that it sets."""
+        slots, firsts = np.unique(self.slots, return_index=True)
+        return firsts[slots != _FIXED]
+
+    @cached_property
+    def columns(self) -> Matrix:
         """One 0/1 column per free parameter, marking the elements of θ that it sets."""
-        return (self.slots[:, None] == np.unique(self.slots[self.slots >= 0])).astype(float)
+        rows = np.flatnonzero(~self.is_fixed)
+        places = rows, self.slots[self.leaders].searchsorted(self.slots[rows])
+        shape = len(self.slots), len(self.leaders)
+        if self.is_sparse:
+            return sparse.csr_array((np.ones(len(rows)), places), shape)
+        columns = np.zeros(shape)
+        columns[places] = 1
+        return columns
 
 
 def climb(
-    sample: Sample,
+    objective: Objective,
     start: Floats,
     restriction: Restriction | None = None,
     *,
     tolerance: float = TOLERANCE,
     maxiter: int = MAX_ITERATIONS,
-    objective: Callable[[Sample, Floats], Point] = derivatives,
 ) -> Maximum:
     """The maximum nearest to `start`. Its Hessian is in all of θ, restricted or not."""
-    limits = sample.layout.limits
-    newton = partial(maximize, n_rows=sample.weight, tolerance=tolerance, maxiter=maxiter)
+    limits = objective.layout.limits
+    newton = partial(maximize, n_rows=objective.weight, tolerance=tolerance, maxiter=maxiter)
     if restriction is None:
-        return newton(partial(objective, sample), start, limits=limits)
+        return newton(objective, start, limits=limits)
 
-    columns, fixed = restriction.columns(), start * (restriction.slots < 0)
-    latest: list[Floats] = []
+    columns, fixed = restriction.columns, start * restriction.is_fixed
+    latest: list[Matrix] = []
 
     def restricted(free: Floats) -> Point:
-        point = objective(sample, fixed + columns @ free)
+        point = objective(fixed + columns @ free)
         latest[:] = [point.hessian]
         return point.along(columns)
 
-    sizes = columns.sum(axis=0)
-    found = newton(restricted, start @ columns / sizes, limits=limits[columns.argmax(axis=0)])
+    means = start @ columns / columns.sum(axis=0)
+    found = newton(restricted, means, limits=limits[restriction.leaders])
     undetermined = None if found.undetermined is None else columns @ found.undetermined
     return replace(found, x=fixed + columns @ found.x, hessian=latest[0], undetermined=undetermined)
+
+
+def likelihood_estimate(
+    objective: Objective, maximum: Maximum, restriction: Restriction | None = None
+) -> Estimate:
+    """A maximum of the likelihood, as the root of its score."""
+    layout = objective.layout
+    return Estimate(
+        theta=maximum.x,
+        ancillary=ancillary_at(layout, maximum.x, maximum.undetermined),
+        equations=score_equations(layout, objective.row_functions(maximum.x), -maximum.hessian),
+        value=maximum.value,
+        converged=maximum.converged,
+        iterations=maximum.iterations,
+        free=None if restriction is None else restriction.columns,
+        undetermined=maximum.undetermined,
+    )
+
+
+def uncorrected_start(sample: Sample) -> Floats:
+    """f = 0, g = 0 and ρ = 0. For a continuous outcome, that is least squares."""
+    theta, levels = np.zeros(sample.layout.size), sample.totals.levels
+    theta[sample.layout.shared] = sample.family.start_shared(levels / levels.sum())
+    return theta
 
 
 def outcome_alone(sample: Sample, maxiter: int = MAX_ITERATIONS) -> tuple[Sample, Estimate]:
     """The fit that ignores selection, and the sample that it is a fit of.
 
-    That has one domain and no selection regressors. At ρ = 0, its truncated likelihood is the
-    outcome's own. The estimate's scores also take the blocks of the original sample.
+    That has one domain and no selection regressors, so that at ρ = 0 the density of y given
+    selection is the outcome's own.
     """
     layout = replace(sample.layout, selection_columns=(), domains=("",))
     basis = replace(sample.basis, selection=np.zeros((0, 0)))
-    alone = replace(sample, layout=layout, basis=basis, truncated=True)
-    alone = alone.with_blocks(sample.blocks.apply(_without_selection))
-    start = np.zeros(layout.size)
-    start[layout.shared] = sample.outcome.start_shared(
-        sample.totals.levels / sample.totals.weights[1]
-    )
+    alone = replace(sample, layout=layout, basis=basis)
+    alone = alone.with_blocks(sample.blocks.apply(without_selection))
+    objective = Objective(layout, alone.blocks, cases.truncated(sample.family), alone.weight)
     restriction = Restriction.none(layout).fixing(layout.rho)
-    maximum = climb(alone, start, restriction, maxiter=maxiter)
-    found = likelihood_estimate(alone, maximum, restriction)
-    return alone, replace(found, scores=partial(_scores_without_selection, found.scores))
+    maximum = climb(objective, uncorrected_start(alone), restriction, maxiter=maxiter)
+    return alone, likelihood_estimate(objective, maximum, restriction)
 
 
-def _without_selection(block: Block) -> Block:
-    """Each selected row once."""
-    return replace(block, z=block.z[:0], members=(slice(0, len(block.y)),))
-
-
-def _scores_without_selection(scores: Callable[[Block], Floats], block: Block) -> Floats:
-    return scores(_without_selection(block))
-
-
-def likelihood_estimate(
-    sample: Sample, maximum: Maximum, restriction: Restriction | None = None
-) -> Estimate:
-    """A maximum of the likelihood, as the root of its score."""
-    return Estimate(
-        maximum.x,
-        ancillary_at(sample.layout, maximum.x, maximum.undetermined),
-        partial(row_scores, sample.layout, sample.truncated, maximum.x),
-        partial(_information, -maximum.hessian),
-        maximum.value,
-        maximum.converged,
-        maximum.iterations,
-        None if restriction is None else restriction.columns(),
-        maximum.undetermined,
-    )
-
-
-def _information(information: Floats, by_model: bool) -> tuple[Floats, Floats | None]:
-    return information, information if by_model else None
-
-
-def ancillary_at(layout: Layout, theta: Floats, undetermined: Floats | None = None) -> Ancillary:
-    """Map the likelihood's free shared parameters and correlations to the reported ones."""
-    outcome, (_, _, free_shared, free_rho) = layout.outcome, layout.split(theta)
-    size, n_shared, d = layout.size - layout.shared.start, len(free_shared), layout.n_indices
-    values = np.empty(size + len(layout.derived_names))
-    jacobian = np.zeros((len(values), size))
-    values[:n_shared], slopes = outcome.natural_shared(free_shared)
-    jacobian[:n_shared, :n_shared] = np.diag(slopes)
-    on_boundary = []
-    for k, free in enumerate(free_rho):
-        own = slice(n_shared + k * d, n_shared + (k + 1) * d)
-        values[own], jacobian[own, own] = outcome.natural_correlations(free)
-        if undetermined is not None and outcome.strength(values[own]) > _NEAR_BOUND:
-            on_boundary += [k] * bool((undetermined[layout.shared.start :][own] ** 2).sum() > 0.01)
-    if outcome.is_linear:
-        sigma, rho = values[0], values[1:size]
-        values[size:] = sigma * rho
-        jacobian[size:] = rho[:, None] * jacobian[0] + sigma * jacobian[1:size]
-    return Ancillary(values, jacobian, on_boundary)
+def without_selection(block: Block) -> Block:
+    """Each selected row once, in one domain."""
+    return replace(block, z=np.zeros((0, len(block.positions))), members=(block.selected,))

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.linalg
-from scipy.linalg import lapack
+from scipy import sparse
 
-from heckselect.blocks import Block, Sums
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.sample import Sample
 from heckselect.estimation.estimate import Estimate
-from heckselect.sample import Sample
-from heckselect.types import Floats, Integers
+from heckselect.numerics.elimination import LowRank, inverse, sandwich
+from heckselect.numerics.mixed import DesignMatrix, Mixed, assemble, cross
+from heckselect.numerics.newton import FLAT
+from heckselect.numerics.types import Floats, Integers, Matrix
+
+Scores = Callable[[Block], DesignMatrix]
 
 
 @dataclass(frozen=True)
@@ -33,66 +37,43 @@ def _at_positions(codes: Integers, block: Block) -> Integers:
 
 def theta_covariance(
     sample: Sample, estimate: Estimate, cov_type: str, clusters: Clusters | None = None
-) -> Floats:
+) -> Floats | LowRank:
     """Zero along any direction that is restricted or undetermined."""
-    jacobian, variance = estimate.moments(cov_type == "nonrobust")
-    if variance is None:
-        variance = score_variance(sample, estimate.scores, clusters)
-    if cov_type == "opg":
-        jacobian = variance
-    bread = inverse_along(estimated_directions(estimate), jacobian)
-    covariance = bread if variance is jacobian else bread @ variance @ bread.T
-    if estimate.freedom is None:
-        return covariance
-    widening = np.full(len(covariance), np.sqrt(estimate.freedom.inflation))
-    widening[sample.layout.gamma] = 1
-    return covariance * np.outer(widening, widening)
+    equations = estimate.equations
+    if cov_type == "nonrobust":
+        assert equations.by_model is not None
+        jacobian, variance = equations.by_model()
+    else:
+        variance = score_variance(sample, equations.scores, clusters)
+        jacobian = variance if cov_type == "opg" else equations.jacobian()
+    bread = _inverse(sample, estimate, jacobian)
+    return bread if variance is jacobian else sandwich(bread, variance)
 
 
-def influence_map(estimate: Estimate) -> Floats:
+def influence_map(sample: Sample, estimate: Estimate) -> Floats | LowRank:
     """A⁻¹, which turns a row's scores into its influence on θ."""
-    return inverse_along(estimated_directions(estimate), estimate.moments(False)[0])
+    return _inverse(sample, estimate, estimate.equations.jacobian())
 
 
-def score_variance(
-    sample: Sample, scores: Callable[[Block], Floats], clusters: Clusters | None
-) -> Floats:
+def score_variance(sample: Sample, scores: Scores, clusters: Clusters | None) -> Matrix:
     """The sum of outer products of the scores: of rows, or of clusters times G/(G − 1)."""
     if clusters is None:
         return sample.blocks.total(partial(_block_variance, scores))[0]
-    sums = sample.blocks.total(partial(_block_cluster_sums, scores, clusters))[0].sums
+    (sums,) = sample.blocks.total(partial(_block_cluster_sums, scores, clusters))
+    sums = sums.sums if isinstance(sums, _ClusterSums) else sums
     return sums.T @ sums * (clusters.size / (clusters.size - 1))
 
 
-def estimated_directions(estimate: Estimate) -> Floats | None:
-    """Columns that span the directions in which θ is estimated, or None for all."""
-    return unflat_directions(estimate.free, estimate.undetermined)
+def _inverse(sample: Sample, estimate: Estimate, matrix: Matrix) -> Floats | LowRank:
+    return inverse(matrix, estimate.free, estimate.undetermined, floor=FLAT * sample.weight)
 
 
-def unflat_directions(free: Floats | None, flat: Floats | None) -> Floats | None:
-    """The span of `free`, or of everything, without the `flat` directions."""
-    if flat is None:
-        return free
-    free = np.eye(len(flat)) if free is None else free
-    return free @ scipy.linalg.null_space(flat.T @ free)
-
-
-def inverse_along(directions: Floats | None, matrix: Floats) -> Floats:
-    """N (N'AN)⁻¹ N', and NaN if there is no such inverse."""
-    if directions is not None:
-        return directions @ inverse_along(None, directions.T @ matrix @ directions) @ directions.T
-    if not matrix.size:
-        return matrix
-    *_, inverse, failed = lapack.dgesv(matrix, np.eye(len(matrix)))
-    return np.full_like(matrix, np.nan) if failed else inverse
-
-
-def _block_variance(scores: Callable[[Block], Floats], block: Block) -> Sums:
+def _block_variance(scores: Scores, block: Block) -> Sums:
     """A row with frequency c and sampling weight w adds c w² ψψ'."""
     rows = scores(block)
     if block.weights is not None:
         rows *= block.weights / (1 if block.counts is None else np.sqrt(block.counts))
-    return (rows.dot(rows.T),)
+    return (cross(rows, rows) if isinstance(rows, Mixed) else rows.dot(rows.T),)
 
 
 @dataclass
@@ -116,10 +97,12 @@ class _ClusterSums:
         return _ClusterSums(table, None, self.size)
 
 
-def _block_cluster_sums(
-    scores: Callable[[Block], Floats], clusters: Clusters, block: Block
-) -> Sums:
+def _block_cluster_sums(scores: Scores, clusters: Clusters, block: Block) -> Sums:
     present, codes = np.unique(clusters.codes(block), return_inverse=True)
     rows = block.weigh(scores(block))
-    sums = np.array([np.bincount(codes, row, len(present)) for row in rows]).T
-    return (_ClusterSums(sums, present, clusters.size),)
+    if not isinstance(rows, Mixed):
+        sums = np.array([np.bincount(codes, row, len(present)) for row in rows]).T
+        return (_ClusterSums(sums, present, clusters.size),)
+    members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
+    pieces = [(present, places, members @ part.T) for places, part in rows.parts]
+    return (assemble((clusters.size, len(rows)), pieces, is_sparse=True),)

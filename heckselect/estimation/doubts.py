@@ -5,17 +5,18 @@ from functools import partial
 
 import numpy as np
 
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.estimation.climb import Restriction, climb
 from heckselect.estimation.covariance import Clusters
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.hausman import disagreement
 from heckselect.estimation.normality import normality_test
-from heckselect.estimation.probit import ROUGH
+from heckselect.estimation.objective import Objective
 from heckselect.estimation.report import Report
-from heckselect.estimation.scales import to_reported
-from heckselect.layout import Layout
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.estimation.scales import Reporting
+from heckselect.numerics.newton import ROUGH
+from heckselect.numerics.types import Floats
 
 _NORMALITY_LEVEL = 0.05
 _HELD_RHOS = (0.4, 0.8)
@@ -26,8 +27,8 @@ def twostep_doubt(
     sample: Sample, found: Estimate, report: Report, clusters: Clusters | None
 ) -> Iterator[str]:
     """Both estimates, if the likelihood's and the two-step's differ by more than chance."""
-    layout, errors = sample.layout, np.sqrt(report.covariance.diagonal())
-    if (found_gap := disagreement(sample, found, errors[layout.size :], clusters)) is None:
+    layout, errors = sample.layout, report.errors
+    if (found_gap := disagreement(sample, found, errors[layout.derived], clusters)) is None:
         return
     gaps = np.abs(report.values - found_gap.twostep) / errors
     shown = [*_largest(gaps, layout.beta), *_largest(gaps, layout.rho)]
@@ -53,7 +54,7 @@ def normality_doubt(
     layout = sample.layout
     fits = np.array([report.values, *_with_rho_held(sample, found)])
     least, most = fits.min(axis=0), fits.max(axis=0)
-    moves = (most - least) / np.sqrt(report.covariance.diagonal())
+    moves = (most - least) / report.errors
     ranges = "; ".join(
         f"`{_short_name(layout, i)}` from {least[i]:.4g} to {most[i]:.4g}"
         for i in _largest(moves, layout.beta)
@@ -72,22 +73,22 @@ def _with_rho_held(sample: Sample, found: Estimate) -> Iterator[Floats]:
 
     A multinomial outcome's correlations are held at that strength, in their estimated direction.
     """
-    layout, outcome = sample.layout, sample.outcome
+    layout, family = sample.layout, sample.family
     directions = np.ones((len(layout.domains), 1))
     if layout.n_indices > 1:
-        rhos = [outcome.natural_correlations(free)[0] for free in layout.split(found.theta)[3]]
-        directions = np.array([rho / outcome.strength(rho) for rho in rhos])
+        rhos = [family.natural_correlations(free)[0] for free in layout.split(found.theta).rho]
+        directions = np.array([rho / family.strength(rho) for rho in rhos])
     held = partial(climb, restriction=Restriction.none(layout).fixing(layout.rho))
     for sign in (-1, 1):
         theta = found.theta.copy()
         for rho in _HELD_RHOS:
-            free = [outcome.free_correlations(sign * rho * own) for own in directions]
+            free = [family.free_correlations(sign * rho * own) for own in directions]
             theta[layout.rho] = np.ravel(free)
             if sample.pilot is not None:
-                theta = held(sample.pilot, theta, tolerance=ROUGH).x
-            maximum = held(sample, theta, tolerance=0.1 * ROUGH)
+                theta = held(Objective.of(sample.pilot), theta, tolerance=ROUGH).x
+            maximum = held(Objective.of(sample), theta, tolerance=0.1 * ROUGH)
             if maximum.converged:
-                yield to_reported(sample, maximum.x, found.ancillary)[0]
+                yield Reporting(sample).values(maximum.x, found.ancillary)
                 theta = maximum.x.copy()
 
 

@@ -1,19 +1,19 @@
 """What an estimator hands to the covariance: a root of estimating equations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
-from heckselect.blocks import Block
-from heckselect.estimation.probit import Probits
-from heckselect.layout import Layout
-from heckselect.types import Floats
+from heckselect.design.layout import Layout
+from heckselect.estimation.equations import Equations
+from heckselect.numerics.types import Floats, Matrix
 
 if TYPE_CHECKING:
     from heckselect.estimation.freedom import LostFreedom
+
+# Beyond this, a correlation with no information left is taken to have run to its bound.
+_NEAR_BOUND = 0.98
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,48 @@ class Ancillary:
     on_boundary: list[int]  # domains whose correlation has no standard error
 
 
+class RoughTwoStep(NamedTuple):
+    lambdas: Floats
+    variances: Floats  # as least squares would give them
+
+
 @dataclass(frozen=True)
 class Estimate:
     """θ solves Σ ψ_i(θ) = 0, in the sample's conditioned coordinates."""
 
     theta: Floats
     ancillary: Ancillary
-    scores: Callable[[Block], Floats]  # ψ, unweighted: (parameters, rows)
-    # −∂Σψ/∂θ', and the variance of Σψ. Given True, both as the model implies them; given False,
-    # the first as the sample has it, and None.
-    moments: Callable[[bool], tuple[Floats, Floats | None]]
+    equations: Equations
     value: float | None  # the log-likelihood, where the estimator computes it
     converged: bool
     iterations: int
-    free: Floats | None = None  # columns that span the restrictions on θ, if there are any
+    free: Matrix | None = None  # columns that span the restrictions on θ, if there are any
     undetermined: Floats | None = None  # directions of θ with no finite or no unique estimate
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     freedom: "LostFreedom | None" = None  # where `ancillary` and the covariance allow for it
+    twostep: RoughTwoStep | None = None  # that the climb began from, perhaps a pilot's
+
+
+def ancillary_at(layout: Layout, theta: Floats, undetermined: Floats | None = None) -> Ancillary:
+    """Map the likelihood's free shared parameters and correlations to the reported ones."""
+    family, free = layout.family, layout.split(theta)
+    size, n_shared, d = layout.size - layout.shared.start, len(free.shared), layout.n_indices
+    values, jacobian = np.empty(size), np.zeros((size, size))
+    values[:n_shared], slopes = family.natural_shared(free.shared)
+    jacobian[:n_shared, :n_shared] = np.diag(slopes)
+    on_boundary = []
+    for k, correlations in enumerate(free.rho):
+        own = slice(n_shared + k * d, n_shared + (k + 1) * d)
+        values[own], jacobian[own, own] = family.natural_correlations(correlations)
+        is_flat = (
+            undetermined is not None and (undetermined[layout.positions.rho[k]] ** 2).sum() > 0.01
+        )
+        if is_flat and family.strength(values[own]) > _NEAR_BOUND:
+            on_boundary.append(k)
+    derived, by_natural = family.derived(values[:n_shared], values[n_shared:])
+    jacobian = np.concatenate((jacobian, by_natural @ jacobian))
+    return Ancillary(np.concatenate((values, derived)), jacobian, on_boundary)
 
 
 def bounded_ancillary(variance: float, lambdas: Floats, jacobian: Floats) -> Ancillary:
@@ -68,23 +92,3 @@ def side_by_side(*directions: Floats | None) -> Floats | None:
     """The flat directions of several steps together."""
     present = [columns for columns in directions if columns is not None]
     return np.hstack(present) if present else None
-
-
-def probit_information(layout: Layout, probits: Probits) -> Floats:
-    """The probits' information, in its place in a matrix over all parameters."""
-    information = np.zeros((layout.size, layout.size))
-    size = len(layout.selection_columns)
-    for k, fit in enumerate(probits.fits):
-        own = slice(layout.gamma.start + k * size, layout.gamma.start + (k + 1) * size)
-        information[own, own] = -fit.hessian
-    return information
-
-
-def probit_undetermined(layout: Layout, probits: Probits) -> Floats | None:
-    """The probits' flat directions, as directions of θ."""
-    if all(fit.undetermined is None for fit in probits.fits):
-        return None
-    none = np.zeros((len(layout.selection_columns), 0))
-    parts = [none if fit.undetermined is None else fit.undetermined for fit in probits.fits]
-    padding = (layout.gamma.start, layout.size - layout.gamma.stop)
-    return np.pad(scipy.linalg.block_diag(*parts), (padding, (0, 0)))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from heckselect.blocks import LocalBlocks
+from heckselect.design.blocks import LocalBlocks
+from heckselect.design.sample import Sample
 from heckselect.errors import (
     BoundaryWarning,
     ConvergenceWarning,
@@ -25,9 +26,9 @@ from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import Report, conditioned_covariance, report
 from heckselect.estimation.ridge import MOST_CORRELATIONS
-from heckselect.estimation.scales import reporting_basis
+from heckselect.estimation.scales import Reporting
 from heckselect.estimation.truncated.fit import truncated_if_supported
-from heckselect.sample import Sample
+from heckselect.numerics.elimination import solve
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ def run_fit(
     cov_kwds: Mapping[str, Any],
     progress: bool,
 ) -> Fit:
-    found = None
-    if choice.is_default and choice.method == "pooled" and sample.outcome.is_linear:
+    found, can_truncate = None, "truncated" in sample.family.estimators
+    if choice.is_default and choice.method == "pooled" and can_truncate:
         choice, found = _truncated_or_pooled(sample, choice, options)
     if found is None:
         corrects_freedom = choice.is_default and has_many_regressors(sample)
@@ -96,9 +97,7 @@ def run_fit(
         replicates = bootstrap(sample, found, options, clusters, cov_kwds, progress)
         found = _with_account(found, replicates)
         centred = replicates.usable - replicates.usable.mean(axis=0)
-        reported = report(
-            sample, found, np.cov(np.linalg.solve(reporting_basis(sample), centred.T))
-        )
+        reported = report(sample, found, np.cov(solve(Reporting(sample).basis, centred.T)))
     else:
         reported = analytic_report(sample, found, cov_type, clusters)
     fit = Fit(sample, choice, options, cov_type, clusters, found, reported, replicates)
@@ -126,7 +125,7 @@ def _doubts(fit: Fit) -> Iterator[str]:
     evidence = fit.sample, fit.estimate, fit.report, fit.clusters
     if fit.choice.rests_on_normality:
         yield from normality_doubt(*evidence)
-    elif fit.sample.outcome.is_linear:
+    elif "twostep" in fit.sample.family.estimators:
         yield from twostep_doubt(*evidence)
 
 
@@ -141,10 +140,13 @@ def _truncated_or_pooled(
     sample: Sample, pooled: Choice, options: FitOptions
 ) -> tuple[Choice, Estimate | None]:
     """The truncated estimate if the data support it, and otherwise why they do not."""
-    if isinstance(sample.blocks, LocalBlocks):
-        found = truncated_if_supported(replace(sample, truncated=True), options)
-    else:
+    found: Estimate | str
+    if not isinstance(sample.blocks, LocalBlocks):
         found = "it needs the rows in memory"
+    elif sample.layout.is_sparse:
+        found = "a factor has too many levels for its search"
+    else:
+        found = truncated_if_supported(replace(sample, truncated=True), options)
     if isinstance(found, Estimate):
         reason = (
             "every row is in a domain and its check passed. It describes the population behind "
@@ -170,7 +172,7 @@ def _freedom_notes(sample: Sample, found: Estimate, choice: Choice) -> Iterator[
         return
     sizes = (
         f"The outcome equation has {count(len(sample.layout.outcome_columns), 'coefficient')} for "
-        f"{count(sample.totals.counts[1])}"
+        f"{count(sample.totals.counts.selected)}"
     )
     if found.freedom is not None:
         yield (

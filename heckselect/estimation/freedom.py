@@ -13,11 +13,14 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums, columns_of
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.sample import Sample
 from heckselect.estimation.estimate import Ancillary, bounded_ancillary
+from heckselect.numerics.elimination import inverse, null_directions
+from heckselect.numerics.mixed import columns_of, cross, dense
+from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,13 @@ class LostFreedom:
 def has_many_regressors(sample: Sample) -> bool:
     """Whether the plain σ is too small by more than about a third of its standard error."""
     n_regressors = len(sample.layout.outcome_columns)
-    return sample.outcome.is_linear and 2 * n_regressors > np.sqrt(sample.totals.counts[1])
+    return sample.family.index_is_mean and 2 * n_regressors > np.sqrt(sample.totals.counts.selected)
 
 
 def lost_in_selected_rows(sample: Sample, gamma: Floats) -> LostFreedom:
     """For the estimators that fit each membership, with a correction for selection."""
     (deltas,) = sample.blocks.total(partial(_delta_sums, gamma))
-    weight = sample.totals.weights[2:].sum()
+    weight = sample.totals.weights.by_domain.sum()
     return LostFreedom(1 / (1 - _lost_share(sample, weight, per_membership=True)), deltas / weight)
 
 
@@ -78,17 +81,17 @@ def _lost_share(sample: Sample, weight: float, *, per_membership: bool) -> float
     if not sample.is_composite:
         return len(sample.layout.outcome_columns) / weight
     by_weight, by_square = sample.blocks.total(partial(_weighted_grams, per_membership))
-    return float(np.linalg.lstsq(by_weight, by_square)[0].trace() / weight)
+    absent = null_directions(by_weight, floor := FLAT * weight)
+    return float((by_square * dense(inverse(by_weight, flat=absent, floor=floor))).sum() / weight)
 
 
 def _weighted_grams(per_membership: bool, block: Block) -> Sums:
-    selected = slice(0, len(block.y))
-    entries = np.zeros(len(block.y))
+    selected, entries = block.selected, np.zeros(len(block.y))
     for rows in block.members if per_membership else (selected,):
         entries[rows] += 1
     entries = block.weigh(entries, selected)
     counts = 1 if block.counts is None else np.maximum(block.counts[selected], 1)
-    return (block.x * entries) @ block.x.T, (block.x * (entries**2 / counts)) @ block.x.T
+    return cross(block.x * entries, block.x), cross(block.x * (entries**2 / counts), block.x)
 
 
 def _delta_sums(gamma: Floats, block: Block) -> Sums:

@@ -7,22 +7,23 @@ is never negative, and it holds under weights and clusters.
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.special import chdtri
 
-from heckselect.blocks import Block
+from heckselect.design.blocks import Block
+from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.covariance import Clusters, influence_map, score_variance
-from heckselect.estimation.estimate import Estimate
+from heckselect.estimation.estimate import Estimate, RoughTwoStep
+from heckselect.estimation.mills import mills_regression
 from heckselect.estimation.probit import fit_probits
-from heckselect.estimation.scales import to_reported
-from heckselect.estimation.twostep import mills_regression, twostep_estimate
+from heckselect.estimation.scales import Reporting
+from heckselect.estimation.twostep import twostep_estimate
+from heckselect.numerics.mixed import dense
 from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 LEVEL = 0.01
 
@@ -43,15 +44,18 @@ def disagreement(
         twostep = twostep_estimate(sample, fit_probits(sample, TOLERANCE, MAX_ITERATIONS))
     except HeckselectError:  # the two-step has no estimate to compare with
         return None
-    fits, lambdas = (likelihood, twostep), slice(sample.layout.size, None)
-    (ours, our_jacobian), (theirs, their_jacobian) = (
-        to_reported(sample, fit.theta, fit.ancillary) for fit in fits
+    fits, reporting, lambdas = (likelihood, twostep), Reporting(sample), sample.layout.derived
+    ours, theirs = (reporting.values(fit.theta, fit.ancillary) for fit in fits)
+    ours_by_score, theirs_by_score = (
+        dense(reporting.jacobian(fit.ancillary)[lambdas]) @ influence_map(sample, fit)
+        for fit in fits
     )
-    maps = (
-        our_jacobian[lambdas] @ influence_map(likelihood),
-        their_jacobian[lambdas] @ influence_map(twostep),
-    )
-    variance = score_variance(sample, partial(_influence_gap, fits, maps), clusters)
+    our_scores, their_scores = likelihood.equations.scores, twostep.equations.scores
+
+    def gaps(block: Block) -> Floats:
+        return ours_by_score @ our_scores(block) - theirs_by_score @ their_scores(block)
+
+    variance = score_variance(sample, gaps, clusters)
     if not (twostep.converged and np.isfinite(variance).all()):
         return None
     gap = (ours - theirs)[lambdas]
@@ -61,19 +65,21 @@ def disagreement(
 
 
 def _may_differ(sample: Sample, likelihood: Estimate, errors: Floats) -> bool:
-    """A rough statistic from one pass, which spares most sound fits the two-step's probits.
+    """Whether the rough two-step that began the climb leaves any doubt. Most fits end here."""
+    if likelihood.twostep is None or _is_far(likelihood.twostep, likelihood, errors):
+        return True
+    if sample.pilot is None:
+        return False
+    # A pilot sees only large gaps. With none, the likelihood's own γ will do for the probits.
+    regression = mills_regression(sample, sample.layout.split(likelihood.theta).gamma)
+    return _is_far(regression.rough(sample), likelihood, errors)
 
-    Near ρ = 0 the two estimators coincide, and the test would notice gaps too small to matter.
+
+def _is_far(twostep: RoughTwoStep, likelihood: Estimate, errors: Floats) -> bool:
+    """Near ρ = 0 the two estimators coincide, and the test would notice gaps too small to matter.
+
     So the gap's standard deviation is taken as at least half of the likelihood's error.
     """
-    regression = mills_regression(sample, sample.layout.split(likelihood.theta)[1])
-    gap = regression.lambdas() - likelihood.ancillary.values[-len(errors) :]
-    theirs = regression.lambda_variances(sample.totals.counts[2:].sum())
-    variances = np.maximum(theirs - errors**2, 0.25 * errors**2)
-    return bool(np.nansum(gap**2 / variances) > 0.5 * chdtri(len(gap), LEVEL))
-
-
-def _influence_gap(
-    fits: tuple[Estimate, Estimate], maps: tuple[Floats, Floats], block: Block
-) -> Floats:
-    return maps[0] @ fits[0].scores(block) - maps[1] @ fits[1].scores(block)
+    gaps = twostep.lambdas - likelihood.ancillary.values[-len(errors) :]
+    variances = np.maximum(twostep.variances - errors**2, 0.25 * errors**2)
+    return bool(np.nansum(gaps**2 / variances) > 0.5 * chdtri(len(gaps), LEVEL))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.errors import (
     HeckselectError,
     check_choice,
@@ -17,10 +19,8 @@ from heckselect.errors import (
     listing,
 )
 from heckselect.estimation.climb import Restriction
-from heckselect.layout import Layout
 from heckselect.numerics.newton import MAX_ITERATIONS
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 METHODS = ("mle", "twostep", "sequential", "pooled")
 COV_KEYWORDS = {
@@ -47,21 +47,18 @@ class FitOptions:
     def with_fixed_rho(self, layout: Layout, theta: Floats) -> Floats:
         """θ, changed in place so that each fixed ρ has its value."""
         if self.fixed_rho is not None:
-            for free, rho in zip(layout.split(theta)[3], self.fixed_rho, strict=True):
+            for free, rho in zip(layout.split(theta).rho, self.fixed_rho, strict=True):
                 if not np.isnan(rho).any():
-                    free[:] = layout.outcome.free_correlations(rho)
+                    free[:] = layout.family.free_correlations(rho)
         return theta
 
     def restriction(self, layout: Layout) -> Restriction | None:
         if self.fixed_rho is None and not self.common_rho:
             return None
-        restriction = Restriction.none(layout)
-        slots = restriction.slots[layout.rho].reshape(len(layout.domains), -1)
+        positions = layout.positions.rho
         if self.fixed_rho is not None:
-            slots[~np.isnan(self.fixed_rho)] = -1
-        else:
-            slots[1:] = slots[0]
-        return restriction
+            return Restriction.none(layout).fixing(positions[~np.isnan(self.fixed_rho)])
+        return Restriction.none(layout).tying(positions, positions[0])
 
 
 def fit_options(
@@ -76,13 +73,15 @@ def fit_options(
 ) -> FitOptions:
     layout = sample.layout
     check_choice("method", method, METHODS)
-    if method == "twostep" and not sample.outcome.is_linear:
+    if method == "twostep" and method not in sample.family.estimators:
         method = "sequential"
     check_count("maxiter", maxiter, least=1)
     check_flag("check", check)
     search = "local" if search is None else search
     check_choice("search", search, ("local", "global"))
-    if method == "pooled" and (n_unselected := sample.totals.counts[0] - sample.totals.counts[1]):
+    if method == "pooled" and (
+        n_unselected := sample.totals.counts.all - sample.totals.counts.selected
+    ):
         raise HeckselectError(
             'method="pooled" needs an outcome on every row, and there is none on the '
             f"{count(n_unselected, 'unselected row')}. Leave `method` out to correct for them."
@@ -147,9 +146,9 @@ def _by_name(option: str, given: Any, names: tuple[str, ...]) -> Floats:
 
 def _start(layout: Layout, given: Any) -> Floats:
     start = _by_name("start_params", given, layout.names)
-    _, _, shared, rho = layout.split(start)
-    is_valid = np.isfinite(start).all() and np.isfinite(layout.outcome.free_shared(shared)).all()
-    if not is_valid or max(map(layout.outcome.strength, rho)) >= 1 or (np.diff(shared) <= 0).any():
+    family, parts = layout.family, layout.split(start)
+    is_valid = np.isfinite(start).all() and np.isfinite(family.free_shared(parts.shared)).all()
+    if not is_valid or max(map(family.strength, parts.rho)) >= 1:
         raise HeckselectError(
             "`start_params` needs a finite value for every parameter, with sigma above 0, "
             "thresholds ascending and correlations inside (-1, 1)."
@@ -172,6 +171,6 @@ def _fixed_rho(layout: Layout, given: Any) -> Floats | None:
     is_free = np.isnan(fixed)
     if is_free.all() or (is_free.any(axis=1) != is_free.all(axis=1)).any():
         raise HeckselectError("`fix_rho` must give all the correlations of at least one domain.")
-    if not all(layout.outcome.strength(rho) < 1 for rho in np.nan_to_num(fixed)):
+    if not all(layout.family.strength(rho) < 1 for rho in np.nan_to_num(fixed)):
         raise HeckselectError("`fix_rho` must lie inside (-1, 1), and so must its total strength.")
     return fixed

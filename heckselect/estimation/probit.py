@@ -4,23 +4,27 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy.linalg
 from scipy.special import ndtri, xlogy
 
-from heckselect.blocks import Block, Sums, columns_of
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError, listing
-from heckselect.numerics.newton import Maximum, Point, maximize
+from heckselect.estimation.equations import Equations, score_equations
+from heckselect.estimation.objective import RowFunctions
+from heckselect.families.predictors import Key, Role
+from heckselect.numerics.mixed import columns_of, weighted_cross
+from heckselect.numerics.newton import ROUGH, Maximum, Point, maximize
 from heckselect.numerics.normal import LOG_SQRT_2PI, log_cdf_and_mills
-from heckselect.numerics.products import scaled_cross
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats, Matrix
 
-# Good enough to start a later climb from, since the last step squares the error.
-ROUGH = 0.03
 _SEPARATED = 0.005
 
 
 @dataclass(frozen=True)
 class Probits:
+    layout: Layout
     fits: list[Maximum]
 
     @property
@@ -28,18 +32,41 @@ class Probits:
         return np.array([fit.x for fit in self.fits])
 
     @property
+    def converged(self) -> bool:
+        return all(fit.converged for fit in self.fits)
+
+    @property
     def is_regular(self) -> bool:
         return all(fit.is_regular for fit in self.fits)
+
+    @property
+    def equations(self) -> Equations:
+        own = [p for p in self.layout.predictors if p.role is Role.SELECTION]
+        pieces = [
+            (p.positions, p.positions, -fit.hessian) for p, fit in zip(own, self.fits, strict=True)
+        ]
+        functions = partial(_row_functions, [p.key for p in own], self.gamma)
+        return score_equations(self.layout, functions, self.layout.matrix(pieces))
+
+    @property
+    def undetermined(self) -> Floats | None:
+        """The flat directions, as directions of θ."""
+        if all(fit.undetermined is None for fit in self.fits):
+            return None
+        layout, none = self.layout, np.zeros((len(self.layout.selection_columns), 0))
+        parts = [none if fit.undetermined is None else fit.undetermined for fit in self.fits]
+        padding = (layout.gamma.start, layout.size - layout.gamma.stop)
+        return np.pad(scipy.linalg.block_diag(*parts), (padding, (0, 0)))
 
 
 def fit_probits(sample: Sample, tolerance: float, maxiter: int) -> Probits:
     fits = []
     for k, start in enumerate(probit_starts(sample)):
         fits.append(fit := _fit(sample, k, start, tolerance, maxiter))
-        size = sample.totals.weights[2 + k]
+        size = sample.totals.weights.by_domain[k]
         if not fit.is_regular and is_separated(fit.value, np.array([size, sample.weight - size])):
             raise _separation_error(sample, k, fit.x)
-    return Probits(fits)
+    return Probits(sample.layout, fits)
 
 
 def is_separated(value: float, level_weights: Floats) -> bool:
@@ -49,14 +76,19 @@ def is_separated(value: float, level_weights: Floats) -> bool:
     )
 
 
-def probit_terms(gamma: Floats, block: Block, k: int) -> tuple[Floats, Floats, Floats]:
-    """Each row's log Φ(±g), its derivative in g, and minus its second derivative."""
-    rows, t = block.members[k], (-gamma).dot(block.z)
+def _terms(gamma: Floats, block: Block, k: int) -> tuple[Floats, Floats, Floats]:
+    """Each row's log Φ(±g) and its two derivatives in g. One sign spares a second case."""
+    rows, t = block.members[k], -gamma @ block.z
     t[rows] *= -1
     log_cdf, mills = log_cdf_and_mills(t)
     slope = -mills
+    curvature = slope * (mills + t)
     slope[rows] *= -1
-    return log_cdf, slope, mills * (mills + t)
+    return log_cdf, slope, curvature
+
+
+def _row_functions(keys: list[Key], gamma: Floats, block: Block) -> RowFunctions:
+    return {key: _terms(gamma[k], block, k)[1] for k, key in enumerate(keys)}
 
 
 def _fit(sample: Sample, k: int, start: Floats, tolerance: float, maxiter: int) -> Maximum:
@@ -67,9 +99,9 @@ def _fit(sample: Sample, k: int, start: Floats, tolerance: float, maxiter: int) 
 
 
 def _block_derivatives(gamma: Floats, k: int, block: Block) -> Sums:
-    log_cdf, slope, curvature = map(block.weigh, probit_terms(gamma, block, k))
-    sums = scaled_cross([(block.z, curvature)], [slope], block.z)
-    return log_cdf.sum(), sums[-1], -sums[:-1]
+    log_cdf, slope, curvature = map(block.weigh, _terms(gamma, block, k))
+    hessian, (score,) = weighted_cross(block.z, curvature, [slope], block.z)
+    return log_cdf.sum(), score, hessian
 
 
 def probit_starts(sample: Sample) -> Floats:
@@ -78,12 +110,11 @@ def probit_starts(sample: Sample) -> Floats:
     For standardised normal z and a share Φ(c) of members, cov(z, s) = φ(c) γ/√(1 + |γ|²).
     """
     if (pilot := sample.pilot) is not None:
-        starts = enumerate(probit_starts(pilot))
-        probits = Probits([_fit(pilot, k, start, ROUGH, 8) for k, start in starts])
-        if probits.is_regular:
+        fits = [_fit(pilot, k, start, ROUGH, 8) for k, start in enumerate(probit_starts(pilot))]
+        if (probits := Probits(pilot.layout, fits)).is_regular:
             return probits.gamma
     mean, member_means = (total / sample.weight for total in sample.blocks.total(_block_sums))
-    shares = sample.totals.weights[2:, None] / sample.weight
+    shares = sample.totals.weights.by_domain[:, None] / sample.weight
     cutoffs = ndtri(np.minimum(shares, 1 - 1e-9))  # in a pool, a domain may hold every row
     slopes = (member_means - shares * mean) * np.exp(0.5 * cutoffs**2 + LOG_SQRT_2PI)
     explained = (slopes * slopes).sum(axis=1, keepdims=True)
@@ -92,17 +123,20 @@ def probit_starts(sample: Sample) -> Floats:
 
 
 def _block_sums(block: Block) -> Sums:
-    z = block.weigh(block.z)
-    return z.sum(axis=1), np.array([columns_of(z, rows).sum(axis=1) for rows in block.members])
+    weights = block.weigh(np.ones(len(block.positions)))
+    by_domain = [columns_of(block.z, rows) @ weights[rows] for rows in block.members]
+    return block.z @ weights, np.array(by_domain)
 
 
 def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
     layout = sample.layout
     what = f"membership of `{layout.domains[k]}`" if len(layout.domains) > 1 else "selection"
     advice = "Remove terms that are consequences of the selection, or use fewer terms."
-    if sample.totals.rows[0] == sample.totals.rows[1]:
-        advice = "The domains do not overlap, and no unselected rows contrast with them."
-        advice += " With no method named, fit() estimates the rest."
+    if sample.totals.rows.all == sample.totals.rows.selected:
+        advice = (
+            "The domains do not overlap, and no unselected rows contrast with them. With no "
+            "method named, fit() estimates the rest."
+        )
     culprits = main_columns(sample.basis.selection.T, gamma, layout.selection_columns)
     return HeckselectError(
         f"Complete separation in the selection equation: {what} is predicted perfectly, mainly "
@@ -110,8 +144,8 @@ def _separation_error(sample: Sample, k: int, gamma: Floats) -> HeckselectError:
     )
 
 
-def main_columns(to_raw: Floats, coefficients: Floats, names: tuple[str, ...]) -> list[str]:
+def main_columns(to_raw: Matrix, coefficients: Floats, names: tuple[str, ...]) -> list[str]:
     """The columns with most part in an index: coefficient times spread given the other columns."""
-    parts = np.abs(to_raw @ coefficients) / np.linalg.norm(to_raw, axis=1)
+    parts = np.abs(to_raw @ coefficients) / np.sqrt((to_raw * to_raw).sum(axis=1))
     ranked = [j for j in (-parts).argsort() if names[j] not in ("Intercept", "const")]
     return [names[j] for j in ranked if parts[j] > 0.2 * parts[ranked[0]]]

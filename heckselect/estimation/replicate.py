@@ -11,25 +11,26 @@ determines is unchanged, whichever level is the base, and every replicate is com
 their covariance is positive semi-definite.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums, numerics
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
-from heckselect.estimation.covariance import Clusters, influence_map
+from heckselect.estimation.covariance import Clusters, Scores, influence_map
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import statuses
 from heckselect.estimation.resample import block_sizes, resample
-from heckselect.estimation.scales import to_reported
-from heckselect.layout import Layout
-from heckselect.sample import Sample
-from heckselect.types import Booleans, Floats
+from heckselect.estimation.scales import Reporting
+from heckselect.numerics.elimination import LowRank
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Replicator:
     seed: int
     sizes: dict[int, float]
     theta: Floats
-    scores: Callable[[Block], Floats]  # ψ(θ)
-    bread: Floats  # A⁻¹
+    reporting: Reporting
+    scores: Scores  # ψ(θ)
+    bread: Floats | LowRank  # A⁻¹
     is_undetermined: Booleans
 
     @classmethod
@@ -67,9 +69,9 @@ class Replicator:
         clusters: Clusters | None,
         seed: int,
     ) -> Self:
-        values, jacobian = to_reported(sample, found.theta, found.ancillary)
+        reporting = Reporting(sample)
         if options.method == "mle":  # the replicates follow this maximum, if there are several
-            start = values[: sample.layout.size]
+            start = reporting.values(found.theta, found.ancillary)[: sample.layout.size]
             options = replace(options, start=start, check=False, search="local")
         # Rows are drawn by their place, and clusters by their labels.
         blocks = sample.blocks.in_fixed_order() if clusters is None else sample.blocks
@@ -81,9 +83,10 @@ class Replicator:
             seed,
             sizes=block_sizes(sample),
             theta=found.theta,
-            scores=found.scores,
-            bread=influence_map(found),
-            is_undetermined=_is_undetermined(sample.layout, found, jacobian),
+            reporting=reporting,
+            scores=found.equations.scores,
+            bread=influence_map(sample, found),
+            is_undetermined=_is_undetermined(reporting, found),
         )
 
     @numerics
@@ -93,7 +96,7 @@ class Replicator:
 
     def _fit(self, drawn: Sample) -> Replicate | Failure:
         layout = drawn.layout
-        if not drawn.totals.weights.all():
+        if not drawn.totals.weights.by_domain.all():
             return Failure("no row of a domain was drawn")
         try:
             found = estimate(drawn, self.options)
@@ -101,20 +104,22 @@ class Replicator:
             return Failure(f'the fit ended in "{str(error).partition(":")[0]}"')
         if not found.converged:
             return Failure("the fit did not converge")
-        values, jacobian = to_reported(drawn, found.theta, found.ancillary)
-        is_lost = _is_undetermined(layout, found, jacobian) & ~self.is_undetermined
+        values = self.reporting.values(found.theta, found.ancillary)
+        is_lost = _is_undetermined(self.reporting, found) & ~self.is_undetermined
         if is_lost[layout.rho].any():
             return Failure("rho was not identified")
         if (flat := _flat_coefficients(layout, found)).size:
             (score,) = drawn.blocks.total(partial(_total_score, self.scores))
             linearised = self.theta + self.bread @ score
-            values = values + jacobian @ (flat @ (flat.T @ (linearised - found.theta)))
+            values += self.reporting.jacobian(found.ancillary) @ (
+                flat @ (flat.T @ (linearised - found.theta))
+            )
         return Replicate(values, is_lost, bool(found.ancillary.on_boundary))
 
 
-def _is_undetermined(layout: Layout, found: Estimate, jacobian: Floats) -> Booleans:
-    status = statuses(layout, found, jacobian)
-    return np.array([status.get(i) == "undetermined" for i in range(len(jacobian))])
+def _is_undetermined(reporting: Reporting, found: Estimate) -> Booleans:
+    status = statuses(reporting, found)
+    return np.array([status.get(i) == "undetermined" for i in range(reporting.layout.derived.stop)])
 
 
 def _flat_coefficients(layout: Layout, found: Estimate) -> Floats:
@@ -127,5 +132,5 @@ def _flat_coefficients(layout: Layout, found: Estimate) -> Floats:
     return axes[:, lengths > 0.5]
 
 
-def _total_score(scores: Callable[[Block], Floats], block: Block) -> Sums:
+def _total_score(scores: Scores, block: Block) -> Sums:
     return (block.weigh(scores(block)).sum(axis=1),)

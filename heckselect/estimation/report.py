@@ -1,25 +1,26 @@
 """An estimate on the reported scale, with whatever is irregular about it."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.errors import count, listing
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.scales import reporting_basis, through_ancillary, to_reported
+from heckselect.estimation.scales import Reporting, conditioned_jacobian
 from heckselect.estimation.uncertainty import LOADING, Uncertainty
-from heckselect.layout import Layout
-from heckselect.sample import Sample
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.elimination import LowRank, sandwich
+from heckselect.numerics.mixed import dense
+from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)
 class Report:
-    """The parameters, followed by each λ. One without a standard error has NaN covariances."""
+    """The parameters, followed by each λ. A standard error is NaN where there is none."""
 
     values: Floats
-    covariance: Floats
+    errors: Floats
     uncertainty: Uncertainty
     status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
     alerts: tuple[str, ...]  # what is wrong with the fit, for warnings and the summary's top
@@ -32,44 +33,50 @@ class Report:
 
 def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
     """`conditioned` is the covariance of θ's coefficients and the `Ancillary` values."""
-    layout, flat = sample.layout, estimate.undetermined
-    values, jacobian = to_reported(sample, estimate.theta, estimate.ancillary)
-    flat = np.zeros((layout.size, 0)) if flat is None else flat
-    flat = through_ancillary(layout, estimate.ancillary, flat)
-    uncertainty = Uncertainty(reporting_basis(sample), conditioned, flat)
-    covariance, status = uncertainty.reported(), statuses(layout, estimate, jacobian)
-    variances = covariance.diagonal()
-    if not (usable := (variances > 0) & (variances < np.inf)).all():
-        status = _marked(~usable, "undetermined") | status
-    alerts = _alerts(layout, estimate, values, status)
-    return Report(values, with_gaps(covariance, status), uncertainty, status, alerts)
+    layout, reporting, flat = sample.layout, Reporting(sample), estimate.undetermined
+    if flat is None:
+        flat = np.zeros((len(conditioned), 0))
+    else:
+        flat = conditioned_jacobian(layout, estimate.ancillary) @ flat
+    uncertainty, status = (
+        Uncertainty(reporting.basis, conditioned, flat),
+        statuses(reporting, estimate),
+    )
+    values, errors = (
+        reporting.values(estimate.theta, estimate.ancillary),
+        uncertainty.errors(status),
+    )
+    status = _marked(np.isnan(errors), "undetermined") | status
+    return Report(values, errors, uncertainty, status, _alerts(layout, estimate, values, status))
 
 
-def conditioned_covariance(layout: Layout, estimate: Estimate, of_theta: Floats) -> Floats:
+def conditioned_covariance(
+    layout: Layout, estimate: Estimate, of_theta: Floats | LowRank
+) -> Floats:
     """What `report` takes, from the covariance of θ."""
-    carry = partial(through_ancillary, layout, estimate.ancillary)
-    return carry(carry(of_theta).T)
-
-
-def with_gaps(covariance: Floats, status: dict[int, str]) -> Floats:
-    """The same array, with 0 for the fixed parameters and NaN for those that have no error."""
-    for position, label in sorted(status.items(), key=lambda item: item[1] != "fixed"):
-        covariance[position] = covariance[:, position] = 0 if label == "fixed" else np.nan
+    covariance = dense(sandwich(conditioned_jacobian(layout, estimate.ancillary), of_theta))
+    if estimate.freedom is not None:
+        widening = np.full(len(covariance), np.sqrt(estimate.freedom.inflation))
+        widening[layout.gamma] = 1
+        covariance *= widening
+        covariance *= widening[:, None]
     return covariance
 
 
-def statuses(layout: Layout, estimate: Estimate, jacobian: Floats) -> dict[int, str]:
-    status: dict[int, str] = {}
+def statuses(reporting: Reporting, estimate: Estimate) -> dict[int, str]:
+    layout, status = reporting.layout, dict[int, str]()
+    if estimate.free is not None or estimate.undetermined is not None:
+        jacobian = reporting.jacobian(estimate.ancillary)
     if estimate.free is not None:
-        status |= _marked(np.count_nonzero(jacobian @ estimate.free, axis=1) == 0, "fixed")
+        status |= _marked(abs(jacobian @ estimate.free).sum(axis=1) == 0, "fixed")
     if estimate.undetermined is not None:
         loadings = np.linalg.norm(jacobian @ estimate.undetermined, axis=1)
-        status |= _marked(loadings > LOADING * np.linalg.norm(jacobian, axis=1), "undetermined")
+        lengths = np.sqrt((jacobian * jacobian).sum(axis=1))
+        status |= _marked(loadings > LOADING * lengths, "undetermined")
     for k in estimate.ancillary.on_boundary:
-        first = layout.rho.start + k * layout.n_indices
-        status |= dict.fromkeys(range(first, first + layout.n_indices), "boundary")
+        status |= dict.fromkeys(layout.positions.rho[k].tolist(), "boundary")
         if layout.derived_names and estimate.value is not None:
-            status[layout.size + k] = "boundary"
+            status[layout.derived.start + k] = "boundary"
     return status
 
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.sample import Sample
 from heckselect.estimation.covariance import Clusters
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 
 def block_sizes(sample: Sample) -> dict[int, float]:

@@ -16,14 +16,17 @@ from itertools import islice
 
 import numpy as np
 
-from heckselect.estimation.climb import Restriction, ancillary_at, climb
-from heckselect.estimation.covariance import inverse_along, unflat_directions
-from heckselect.estimation.estimate import Estimate
+from heckselect.design.sample import Sample
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.covariance import influence_map
+from heckselect.estimation.estimate import Estimate, ancillary_at
 from heckselect.estimation.freedom import LostFreedom
-from heckselect.estimation.scales import to_reported, to_working
-from heckselect.numerics.newton import Maximum
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.estimation.objective import Objective
+from heckselect.estimation.scales import Reporting, to_working
+from heckselect.numerics.elimination import LowRank, inverse, quadratic_forms
+from heckselect.numerics.mixed import dense
+from heckselect.numerics.newton import FLAT, Maximum
+from heckselect.numerics.types import Floats
 
 # A walk costs about thirty passes over the rows, and a pass grows with the domains too.
 MOST_CORRELATIONS = 8
@@ -110,16 +113,16 @@ def profile_likelihood(
     sample: Sample, found: Estimate, variances: Floats
 ) -> ProfileLikelihood | None:
     """`variances` are the fit's, as reported. None if a walk cannot leave the estimate."""
-    information = found.moments(False)[0]
-    plain = inverse_along(unflat_directions(None, found.undetermined), information)
-    jacobian = to_reported(sample, found.theta, found.ancillary)[1]
-    scales = variances / np.vecdot(jacobian @ plain, jacobian)
+    information, reporting = found.equations.jacobian(), Reporting(sample)
+    plain = influence_map(sample, found)
+    scales = variances / quadratic_forms(reporting.jacobian(found.ancillary), plain)
     scales[~(scales > 0)] = np.nanmedian(scales)  # a ρ on the boundary has no variance
     assert found.value is not None
     peak = Maximum(found.theta, found.value, -information, 0, True, found.undetermined)
     rho = sample.layout.rho
     walks = [
-        _Walk(sample, peak, i, scales.max(), found.freedom) for i in range(rho.start, rho.stop)
+        _Walk(Objective.of(sample), reporting, peak, i, scales.max(), found.freedom)
+        for i in range(rho.start, rho.stop)
     ]
     ridges = tuple(walk.ridge() for walk in walks)
     is_usable = all(len(ridge.held) > 1 for ridge in ridges)
@@ -128,7 +131,8 @@ def profile_likelihood(
 
 @dataclass(frozen=True)
 class _Walk:
-    sample: Sample
+    objective: Objective
+    reporting: Reporting
     peak: Maximum
     position: int  # of the held correlation in θ
     largest_scale: float
@@ -136,7 +140,7 @@ class _Walk:
 
     @cached_property
     def _restriction(self) -> Restriction:
-        return Restriction.none(self.sample.layout).fixing(np.array([self.position]))
+        return Restriction.none(self.objective.layout).fixing(np.array([self.position]))
 
     def ridge(self) -> Ridge:
         before, after = (list(islice(self._towards(sign), MOST_STEPS)) for sign in (-1, 1))
@@ -149,12 +153,12 @@ class _Walk:
         return Ridge(held, roots, np.nan_to_num(centres), np.nan_to_num(errors))
 
     def _towards(self, sign: int) -> Iterator[Maximum]:
-        limit, last = self.sample.outcome.correlation_limit, self.peak
+        limit, last = self.objective.layout.limits[self.position], self.peak
         farthest = REACH**2 * self.largest_scale
         while (
             sign * last.x[self.position] < limit and 2 * (self.peak.value - last.value) < farthest
         ):
-            here, coupling = last.x[self.position], last.hessian[self.position]
+            here, coupling = last.x[self.position], dense(last.hessian[[self.position]])[0]
             tangent = self._covariance(last) @ coupling
             tangent[self.position] = 1
             curvature = max(-coupling @ tangent, 1e-12)
@@ -165,23 +169,23 @@ class _Walk:
             # The tangent is no guide where the ridge bends sharply.
             start = last.x + move if np.abs(move).max() < 1 else last.x.copy()
             start[self.position] = there
-            last = climb(self.sample, start, self._restriction, tolerance=_TOLERANCE)
+            last = climb(self.objective, start, self._restriction, tolerance=_TOLERANCE)
             if not last.converged:
                 return
             yield last
 
-    def _covariance(self, step: Maximum) -> Floats:
-        directions = unflat_directions(self._restriction.columns(), step.undetermined)
-        return inverse_along(directions, -step.hessian)
+    def _covariance(self, step: Maximum) -> Floats | LowRank:
+        floor = FLAT * self.objective.weight
+        return inverse(-step.hessian, self._restriction.columns, step.undetermined, floor=floor)
 
     def _given_rho(self, step: Maximum) -> tuple[Floats, Floats]:
-        layout = self.sample.layout
+        layout = self.objective.layout
         ancillary = ancillary_at(layout, step.x)
         if self.freedom is not None:
             ancillary = self.freedom.of_likelihood(ancillary)
-        values, jacobian = to_reported(self.sample, step.x, ancillary)
-        centres, slopes = to_working(layout, values)
-        return centres, slopes * np.sqrt(np.vecdot(jacobian @ self._covariance(step), jacobian))
+        centres, slopes = to_working(layout, self.reporting.values(step.x, ancillary))
+        variances = quadratic_forms(self.reporting.jacobian(ancillary), self._covariance(step))
+        return centres, slopes * np.sqrt(variances)
 
 
 def _at_sign_changes(signed: Floats, values: Floats) -> Floats:

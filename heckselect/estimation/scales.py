@@ -1,75 +1,86 @@
 """Between θ, in conditioned coordinates, and the parameters as they are reported."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
 from heckselect.estimation.estimate import Ancillary
-from heckselect.layout import Layout
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.families.links import IDENTITY
+from heckselect.families.predictors import Predictor
+from heckselect.numerics.elimination import solve
+from heckselect.numerics.mixed import assemble, dense, diagonal_matrix
+from heckselect.numerics.types import Floats, Matrix
 
 
-def to_reported(sample: Sample, theta: Floats, ancillary: Ancillary) -> tuple[Floats, Floats]:
-    """The parameters followed by each λ, and their Jacobian in θ."""
-    tail, basis = sample.layout.shared.start, reporting_basis(sample)
-    values = basis @ np.concatenate((theta[:tail], ancillary.values))
-    values[: len(sample.layout.outcome_columns)] += outcome_map(sample)[1]
-    return values, np.hstack((basis[:, :tail], basis[:, tail:] @ ancillary.jacobian))
+class Reporting:
+    """Reported values are `basis` · conditioned values + `offset`.
+
+    The conditioned values are θ's coefficients, followed by those of an `Ancillary`.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        layout, scale, own = sample.layout, sample.outcome_scale, sample.basis.columns.regressors
+        to_x, size = sample.basis.outcome, layout.derived.stop
+        maps = {"outcome": scale * to_x[own, own].T, "selection": sample.basis.selection.T}
+        self.layout, self.offset = layout, np.zeros(size)
+        pieces = []
+        for predictor in layout.predictors:
+            unit = np.array([[scale if predictor.has_units else 1.0]])
+            piece = unit if predictor.design is None else maps[predictor.design]
+            pieces.append((predictor.positions, predictor.positions, piece))
+        pieces.append((layout.derived, layout.derived, scale * np.eye(len(layout.derived_names))))
+        if own.start:  # the thresholds take up the constant that centred the regressors
+            shifts = np.repeat(-dense(to_x[own, :1]).T, len(layout.family.shared), axis=0)
+            pieces.append((layout.shared, layout.beta, shifts))
+        if sample.basis.columns.has_response:
+            self.offset[layout.beta] = -scale * dense(to_x[-1:, own])[0]
+        self.basis: Matrix = assemble((size, size), pieces, is_sparse=layout.is_sparse)
+
+    def values(self, theta: Floats, ancillary: Ancillary) -> Floats:
+        """The parameters, followed by each λ."""
+        conditioned = np.concatenate((theta[: self.layout.shared.start], ancillary.values))
+        return self.basis @ conditioned + self.offset
+
+    def jacobian(self, ancillary: Ancillary) -> Matrix:
+        """Of `values`, in θ."""
+        return self.basis @ conditioned_jacobian(self.layout, ancillary)
+
+    def theta(self, params: Floats) -> Floats:
+        """The likelihood's θ at the given parameters."""
+        layout, own = self.layout, slice(self.layout.size)
+        theta = solve(self.basis[own, own], params[own] - self.offset[own])
+        parts = layout.split(theta)
+        parts.shared[:] = layout.family.free_shared(parts.shared)
+        parts.rho[:] = [layout.family.free_correlations(rho) for rho in parts.rho]
+        return theta
 
 
-def reporting_basis(sample: Sample) -> Floats:
-    """The linear map to the reported values, from θ's coefficients and the `Ancillary` values."""
-    layout = sample.layout
-    basis = np.eye(layout.size + len(layout.derived_names))
-    maps = [outcome_map(sample)[0]] * layout.n_indices
-    maps += [sample.basis.selection.T] * len(layout.domains)
-    start = 0
-    for to_raw in maps:
-        own = slice(start, start := start + len(to_raw))
-        basis[own, own] = to_raw
-    if sample.outcome.has_thresholds:
-        basis[layout.shared, layout.beta] = -sample.basis.outcome[1:, 0]
-    if sample.outcome.is_linear:
-        for in_units_of_y in (layout.shared, slice(layout.size, None)):
-            basis[in_units_of_y] *= sample.outcome_scale
-    return basis
-
-
-def through_ancillary(layout: Layout, ancillary: Ancillary, by_theta: Floats) -> Floats:
-    """Turn rows for the elements of θ into rows for its coefficients and the `Ancillary` values."""
-    tail = layout.shared.start
-    return np.vstack((by_theta[:tail], ancillary.jacobian @ by_theta[tail:]))
-
-
-def to_free(sample: Sample, params: Floats) -> Floats:
-    """The likelihood's θ at the given parameters."""
-    outcome, (beta, gamma, shared, rho) = sample.outcome, sample.layout.split(params)
-    to_beta, offset = outcome_map(sample)
-    beta = np.linalg.solve(to_beta, (beta - offset).T).T
-    gamma = np.linalg.solve(sample.basis.selection.T, gamma.T).T
-    shared = outcome.free_shared(shared / sample.outcome_scale)
-    if outcome.has_thresholds:
-        shared = shared + sample.basis.outcome[1:, 0] @ beta[0]
-    return np.concatenate((*beta, *gamma, shared, *map(outcome.free_correlations, rho)))
+def conditioned_jacobian(layout: Layout, ancillary: Ancillary) -> Matrix:
+    """Of θ's coefficients and the ancillary values, in θ."""
+    head, tail = slice(layout.shared.start), slice(layout.shared.start, None)
+    identity = diagonal_matrix(np.ones(layout.shared.start), is_sparse=layout.is_sparse)
+    pieces = (head, head, identity), (tail, tail, ancillary.jacobian)
+    return assemble((layout.derived.stop, layout.size), pieces, is_sparse=layout.is_sparse)
 
 
 def to_working(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
-    """Reported values with σ as log σ and each ρ as atanh ρ, and the derivative of that map."""
-    working, slopes, rho = values.copy(), np.ones_like(values), layout.rho
-    with np.errstate(divide="ignore"):
-        working[rho], slopes[rho] = np.arctanh(values[rho]), 1 / (1 - values[rho] ** 2)
-        if layout.outcome.is_linear:
-            sigma = values[layout.shared]
-            working[layout.shared], slopes[layout.shared] = np.log(sigma), 1 / sigma
+    """Reported values on their links' free scales, such as log σ, and that map's derivative."""
+    working, slopes = values.copy(), np.ones_like(values)
+    with np.errstate(all="ignore"):  # a ρ on the boundary is infinite
+        for own in _linked(layout):
+            working[own.start] = own.link.to_free(values[own.start])
+            slopes[own.start] = 1 / own.link.natural(working[own.start])[1]
     return working, slopes
 
 
 def from_working(layout: Layout, working: Floats) -> Floats:
     """The inverse of `to_working`, along the first axis."""
     values = working.copy()
-    values[layout.rho] = np.tanh(working[layout.rho])
-    if layout.outcome.is_linear:
-        with np.errstate(over="ignore"):
-            values[layout.shared] = np.exp(working[layout.shared])
+    with np.errstate(over="ignore"):
+        for own in _linked(layout):
+            values[own.start] = own.link.natural(working[own.start])[0]
     return values
 
 
@@ -79,14 +90,9 @@ def reported_log_likelihood(sample: Sample, value: float, is_pooled: bool = Fals
     It enters once for each membership, or in a pooled fit for each row and domain.
     """
     weights = sample.totals.weights
-    entries = sample.weight * len(sample.layout.domains) if is_pooled else weights[2:].sum()
+    entries = weights.all * len(weights.by_domain) if is_pooled else weights.by_domain.sum()
     return float(value - entries * np.log(sample.outcome_scale))
 
 
-def outcome_map(sample: Sample) -> tuple[Floats, Floats | float]:
-    """β is this matrix times its conditioned value, plus this offset."""
-    basis, scale = sample.basis.outcome, sample.outcome_scale
-    if sample.outcome.is_linear:
-        return scale * basis[:-1, :-1].T, -scale * basis[-1, :-1]
-    first = int(sample.outcome.has_thresholds)
-    return basis[first:, first:].T, 0.0
+def _linked(layout: Layout) -> Iterator[Predictor]:
+    return (own for own in layout.predictors if own.design is None and own.link != IDENTITY)

@@ -6,15 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.blocks import Block, LocalBlocks, rows_of
-from heckselect.estimation.climb import Restriction, ancillary_at, climb
-from heckselect.estimation.likelihood import derivatives, row_scores
+from heckselect.design.blocks import Block, LocalBlocks, rows_of
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.covariance import Scores
+from heckselect.estimation.estimate import ancillary_at
+from heckselect.estimation.objective import Objective, row_scores
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.probit import ROUGH
-from heckselect.layout import Layout
-from heckselect.numerics.newton import Maximum
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.mixed import squared_lengths
+from heckselect.numerics.newton import ROUGH, Maximum
+from heckselect.numerics.types import Floats
 
 _START_RHOS = (-0.76, 0.76, -0.96, 0.96)
 _WALK = np.r_[-1.5, -0.75, 0, 0.4:3.5:0.3]  # values of atanh ρ
@@ -36,17 +38,17 @@ def higher_maximum(
     """
     layout, restriction = sample.layout, options.restriction(sample.layout)
     scout, frozen = _scout(sample, theta), Restriction.none(layout).fixing(layout.rho)
-    rough = partial(climb, scout, tolerance=ROUGH, maxiter=60)
+    rough = partial(climb, Objective.of(scout), tolerance=ROUGH, maxiter=60)
     own = rough(theta, restriction)
     seen, best = [theta, own.x], None
     for start in _starts(layout, own.x, options):
         found = rough(rough(start, frozen, tolerance=10 * ROUGH).x, restriction)
-        shortfall = (own.value - found.value) * scout.totals.rows[0] / scout.weight
+        shortfall = (own.value - found.value) * scout.totals.rows.all / scout.weight
         if shortfall > _CLEARLY_LOWER or any(_is_same(layout, found.x, other) for other in seen):
             continue
         seen.append(found.x)
-        found = climb(sample, found.x, restriction, maxiter=options.maxiter)
-        if found.converged and found.value > value + 1e-6 * sample.weight / sample.totals.rows[0]:
+        found = climb(Objective.of(sample), found.x, restriction, maxiter=options.maxiter)
+        if found.converged and found.value > value + 1e-6 * sample.weight / sample.totals.rows.all:
             best, value = found, found.value
     return best
 
@@ -59,24 +61,24 @@ def interior_maximum(
     In small samples the likelihood often rises towards |ρ| = 1 beyond a shallow interior peak,
     which is the consistent root. So walk the profile over the correlations that ran away.
     """
-    layout = sample.layout
+    layout, objective = sample.layout, Objective.of(sample)
     domains = ancillary_at(layout, reached.x, reached.undetermined).on_boundary
     if not domains or not is_cheap_to_search(sample):
         return None
-    positions = layout.split(np.arange(layout.size))[3][domains].ravel()
-    if restriction is not None and (restriction.slots[positions] < 0).any():
+    positions = layout.positions.rho[domains].ravel()
+    if restriction is not None and restriction.is_fixed[positions].any():
         return None
     if restriction is not None:
         positions = np.isin(restriction.slots, restriction.slots[positions]).nonzero()[0]
     direction = reached.x[positions] / np.abs(reached.x[positions]).max()
     held, theta = (restriction or Restriction.none(layout)).fixing(positions), start
-    for length in _WALK[: np.searchsorted(_WALK, sample.outcome.correlation_limit)]:
+    for length in _WALK[: np.searchsorted(_WALK, sample.family.correlation_limit)]:
         theta = theta.copy()
         theta[positions] = length * direction
-        theta = climb(sample, theta, held, tolerance=ROUGH, maxiter=20).x
+        theta = climb(objective, theta, held, tolerance=ROUGH, maxiter=20).x
         # A peak lies behind wherever the profile falls.
-        if derivatives(sample, theta).gradient[positions] @ direction < 0:
-            found = climb(sample, theta, restriction)
+        if objective(theta).gradient[positions] @ direction < 0:
+            found = climb(objective, theta, restriction)
             inside = len(ancillary_at(layout, found.x, found.undetermined).on_boundary) < len(
                 domains
             )
@@ -86,7 +88,7 @@ def interior_maximum(
 
 
 def is_cheap_to_search(sample: Sample) -> bool:
-    return sample.totals.rows[0] / _stride(sample) * _work_per_row(sample.layout) <= _MOST_WORK
+    return sample.totals.rows.all / _stride(sample) * _work_per_row(sample.layout) <= _MOST_WORK
 
 
 def _work_per_row(layout: Layout) -> float:
@@ -95,8 +97,8 @@ def _work_per_row(layout: Layout) -> float:
 
 def _stride(sample: Sample) -> int:
     rows, layout = sample.totals.rows, sample.layout
-    affordable = rows[0] * _work_per_row(layout) / _SCOUT_WORK
-    sufficient = rows[2:].min() / (_ROWS_PER_PARAMETER * layout.by_domain.shape[1])
+    affordable = rows.all * _work_per_row(layout) / _SCOUT_WORK
+    sufficient = rows.by_domain.min() / (_ROWS_PER_PARAMETER * layout.by_domain.shape[1])
     return max(1, int(min(affordable, sufficient)))
 
 
@@ -104,26 +106,27 @@ def _scout(sample: Sample, theta: Floats) -> Sample:
     """A weighted share of the rows, whose likelihood has the shape of the whole sample's."""
     if (stride := _stride(sample)) == 1:
         return sample
-    share = sample.blocks.apply(partial(_influential_share, sample.layout, theta, stride))
+    scores = partial(row_scores, sample.layout, Objective.of(sample).row_functions(theta))
+    share = sample.blocks.apply(partial(_influential_share, scores, stride))
     if isinstance(share, LocalBlocks):
         return sample.with_blocks(share.joined(stride))
     return sample.with_blocks(share.thinned(1))  # which the workers keep between passes
 
 
-def _influential_share(layout: Layout, theta: Floats, stride: int, block: Block) -> Block:
+def _influential_share(scores: Scores, stride: int, block: Block) -> Block:
     """About one row in `stride`, each weighted by the inverse of its chance to be taken.
 
     A few outliers can make a maximum, and an even share would miss or overweight them. So half
     of a row's chance is in proportion to the length of its score.
     """
-    lengths = block.weigh(np.linalg.norm(row_scores(layout, False, theta, block), axis=0))
+    lengths = block.weigh(np.sqrt(squared_lengths(scores(block))))
     chances = np.fmin((1 + lengths / lengths.mean()) / (2 * stride), 1)
     is_taken = np.diff(np.ceil(chances.cumsum()), prepend=0) > 0
     return rows_of(replace(block, weights=block.weigh(1 / chances)), is_taken)
 
 
 def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floats]:
-    n_domains, outcome = len(layout.domains), layout.outcome
+    n_domains, family = len(layout.domains), layout.family
     signs = [np.ones(n_domains)]
     if 1 < n_domains <= _MOST_DOMAINS_TO_FLIP and not options.common_rho:
         signs += list(1 - 2 * np.eye(n_domains)[: n_domains - (n_domains == 2)])
@@ -131,12 +134,12 @@ def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floa
         np.full(n_domains, True) if options.fixed_rho is None else np.isnan(options.fixed_rho[:, 0])
     )
     for axis in np.eye(layout.n_indices) if is_free.any() else ():
-        unit = axis * 0.1 / outcome.strength(axis * 0.1)
+        unit = axis * 0.1 / family.strength(axis * 0.1)
         for pattern in signs:
             for rho in _START_RHOS if layout.n_indices == 1 else _START_RHOS[:2]:
                 start = theta.copy()
-                free = np.array([outcome.free_correlations(sign * rho * unit) for sign in pattern])
-                layout.split(start)[3][is_free] = free[is_free]
+                free = np.array([family.free_correlations(sign * rho * unit) for sign in pattern])
+                layout.split(start).rho[is_free] = free[is_free]
                 yield start
 
 

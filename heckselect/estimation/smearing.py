@@ -15,13 +15,16 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums, columns_of
-from heckselect.estimation.covariance import influence_map, score_variance
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
+from heckselect.estimation.covariance import Scores, score_variance
 from heckselect.estimation.fit import Fit
-from heckselect.estimation.scales import through_ancillary
+from heckselect.estimation.scales import conditioned_jacobian
+from heckselect.numerics.elimination import inverse, null_directions
+from heckselect.numerics.mixed import DesignMatrix, append_row, columns_of, dense
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.sample import Sample
-from heckselect.types import Floats, Integers
+from heckselect.numerics.types import Floats, Integers
 
 SMEARED_METHODS = ("twostep", "pooled")
 # No logarithm of a measured amount is this large, or this far above its prediction.
@@ -38,41 +41,49 @@ class Smearing:
 def smearing(fit: Fit) -> Smearing:
     """log κ is regressed on the parameters, so that its error suits any kind of covariance."""
     sample, found = fit.sample, fit.estimate
-    layout, scale = sample.layout, sample.outcome_scale
-    terms = _Terms(sample, found.theta, fit.report.values, fit.options.method == "pooled")
+    layout, scale, sigma = sample.layout, sample.outcome_scale, found.ancillary.values[0]
+    terms = _Terms(layout, scale, found.theta, fit.report.values, fit.options.method == "pooled")
     total, weight, gradient, by_lambda = sample.blocks.total(terms.sums)
-    to_conditioned = through_ancillary(layout, found.ancillary, np.eye(layout.size))
-    sigma = found.ancillary.values[0]
 
     # Residuals have lost degrees of freedom, so they are compared with the σ that they have.
     variance, inflation = sigma**2, 1.0
     if found.freedom is not None:
         variance = found.freedom.plain_variance(variance, found.ancillary.values[-len(by_lambda) :])
         inflation = found.freedom.inflation
-    gradient = (gradient + scale * by_lambda @ to_conditioned[layout.size :]) / total
-    gradient -= scale**2 * sigma / inflation * to_conditioned[layout.shared.start]
-    to_influence = np.vstack((gradient, to_conditioned)) @ influence_map(found)
+    # The gradient of log κ in the conditioned values.
+    gradient = np.r_[gradient, scale * by_lambda] / total
+    gradient[layout.shared] = -(scale**2) * sigma / inflation
 
-    def influences(block: Block) -> Floats:
-        rows = to_influence @ found.scores(block)
-        for _, own, values, _ in terms.by_domain(block):
-            rows[0, own] += values / total - 1 / weight
-        return rows
-
-    joint = score_variance(sample, influences, fit.clusters)
-    slopes = np.linalg.lstsq(joint[1:, 1:], joint[1:, 0], rcond=1e-10)[0]
-    uncertainty = fit.report.uncertainty
-    shared = uncertainty.covariance @ slopes
-    unexplained = max(joint[0, 0] - slopes @ joint[1:, 0], 0)
+    to_conditioned = conditioned_jacobian(layout, found.ancillary)
+    scores = partial(_with_smearing_score, found.equations.scores, terms, total, weight)
+    joint = score_variance(sample, scores, fit.clusters)
+    of_scores, across, own = joint[:-1, :-1], dense(joint[:-1, -1:])[:, 0], joint[-1, -1]
+    floor = 1e-10 * of_scores.diagonal().max()
+    on_scores = inverse(of_scores, flat=null_directions(of_scores, floor), floor=floor) @ across
+    # Scores are A times the influence on θ, so this carries the regression over to θ.
+    on_theta = on_scores @ found.equations.jacobian() + gradient @ to_conditioned
+    tail = layout.shared.start
+    slopes = np.r_[on_theta[:tail], np.linalg.lstsq(found.ancillary.jacobian.T, on_theta[tail:])[0]]
+    shared = fit.report.uncertainty.covariance @ slopes
+    unexplained = max(own - on_scores @ across, 0)
     log_factor = np.log(total / weight) - 0.5 * scale**2 * variance
-    return Smearing(
-        float(log_factor), float(unexplained + slopes @ shared), uncertainty.basis @ shared
-    )
+    covariances = fit.report.uncertainty.basis @ shared
+    return Smearing(float(log_factor), float(unexplained + slopes @ shared), covariances)
+
+
+def _with_smearing_score(
+    scores: Scores, terms: "_Terms", total: float, weight: float, block: Block
+) -> DesignMatrix:
+    """The scores, and last each row's direct influence on log S."""
+    own = np.zeros(len(block.positions))
+    for _, rows, values, _ in terms.by_domain(block):
+        own[rows] += values / total - 1 / weight
+    return append_row(scores(block), own)
 
 
 def sign_of_a_level(sample: Sample) -> str:
     """Why the outcome's values cannot be logarithms, or "" if they can."""
-    found = sample.blocks.total(partial(_extremes, np.linalg.inv(sample.basis.outcome)[-1]))
+    found = sample.blocks.total(partial(_extremes, sample.outcome_scale, sample.basis.fitted))
     largest, residual, fraction = map(max, found)
     if largest > _LARGEST_LOGARITHM:
         return f"its size reaches {largest:,.0f}"
@@ -81,9 +92,9 @@ def sign_of_a_level(sample: Sample) -> str:
     return "it holds whole numbers only" if fraction < 1e-9 else ""
 
 
-def _extremes(to_outcome: Floats, block: Block) -> Sums:
-    residuals = to_outcome[-1] * block.y
-    y = to_outcome[:-1] @ block.x + residuals
+def _extremes(scale: float, fitted: Floats, block: Block) -> Sums:
+    residuals = scale * block.y
+    y = scale * (fitted @ block.x) + residuals
     return tuple([part.max(initial=0)] for part in (np.abs(y), residuals, np.abs(y - y.round())))
 
 
@@ -91,7 +102,8 @@ def _extremes(to_outcome: Floats, block: Block) -> Sums:
 class _Terms:
     """t on each membership, or on each row of a pool."""
 
-    sample: Sample
+    layout: Layout
+    scale: float
     theta: Floats
     reported: Floats
     is_pool: bool
@@ -100,9 +112,9 @@ class _Terms:
         self, block: Block
     ) -> Iterator[tuple[int, slice | Integers, Floats, tuple[Floats, Floats] | None]]:
         """The domain, its rows, t, and the Mills ratios at g and at g + λ."""
-        layout = self.sample.layout
+        layout = self.layout
         (beta,), gamma, _, _ = layout.split(self.theta)
-        residuals = self.sample.outcome_scale * (block.y - beta @ block.x)
+        residuals = self.scale * (block.y - beta @ block.x)
         if self.is_pool:
             yield 0, slice(0, len(block.y)), np.exp(residuals), None
             return
@@ -114,14 +126,14 @@ class _Terms:
 
     def sums(self, block: Block) -> Sums:
         """Σt, the weight, and the derivatives of Σt in θ's coefficients and in each λ."""
-        layout, total, weight = self.sample.layout, 0.0, 0.0
+        layout, total, weight = self.layout, 0.0, 0.0
         gradient, by_lambda = np.zeros(layout.size), np.zeros(len(layout.domains))
         by_beta, by_gamma, _, _ = layout.split(gradient)
         for k, rows, values, ratios in self.by_domain(block):
             weighted = block.weigh(values, rows)
             total += weighted.sum()
             weight += block.weigh(np.ones(len(values)), rows).sum()
-            by_beta -= self.sample.outcome_scale * columns_of(block.x, rows) @ weighted
+            by_beta -= self.scale * (columns_of(block.x, rows) @ weighted)
             if ratios is not None:
                 mills, tilted = ratios
                 by_gamma[k] = columns_of(block.z, rows) @ (weighted * (mills - tilted))

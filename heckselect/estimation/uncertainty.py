@@ -6,12 +6,14 @@ in calendar year T has a condition number near 1e9, so g'(T V T')g cancels to no
 direction, whichever level is the base.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.elimination import quadratic_forms
+from heckselect.numerics.types import Booleans, Floats, Integers, Matrix
 
 # A function of the parameters is undetermined if this much of it lies along a flat direction.
 LOADING = 3e-5
@@ -21,9 +23,10 @@ LOADING = 3e-5
 class Uncertainty:
     """All three are over the parameters followed by each λ."""
 
-    basis: Floats  # T
+    basis: Matrix  # T
     covariance: Floats  # V, which is zero along fixed and flat directions
     flat: Floats  # columns: the directions with no finite or no unique estimate
+    is_coarse: bool = False  # V came from the reported covariance, so it may have lost digits
 
     @classmethod
     def of_reported(cls, covariance: Floats) -> Self:
@@ -31,24 +34,34 @@ class Uncertainty:
         errors = np.sqrt(np.abs(covariance.diagonal()))
         errors = np.where(errors > 0, errors, 1)
         scaled = np.nan_to_num(covariance / np.outer(errors, errors))
-        return cls(np.diag(errors), scaled, np.zeros((len(errors), 0)))
+        return cls(np.diag(errors), scaled, np.zeros((len(errors), 0)), is_coarse=True)
 
     def reported(self) -> Floats:
-        covariance = self.basis @ self.covariance @ self.basis.T
+        covariance = self.basis @ (self.basis @ self.covariance).T
         return 0.5 * (covariance + covariance.T)
+
+    def errors(self, status: Mapping[int, str]) -> Floats:
+        """As reported: 0 if fixed, and NaN with any other status or no variance."""
+        variances = quadratic_forms(self.basis, self.covariance)
+        errors = np.sqrt(np.where((variances > 0) & (variances < np.inf), variances, np.nan))
+        for position, label in status.items():
+            errors[position] = 0 if label == "fixed" else np.nan
+        return errors
 
     def among(self, positions: Integers) -> "Uncertainty":
         """For functions of the reported parameters at these positions alone."""
         basis = self.basis[positions]
-        used = np.flatnonzero(basis.any(axis=0))
-        return Uncertainty(basis[:, used], self.covariance[np.ix_(used, used)], self.flat[used])
+        used = np.flatnonzero(abs(basis).sum(axis=0))
+        is_all = len(used) == len(self.covariance)  # which spares a copy
+        covariance = self.covariance if is_all else self.covariance[np.ix_(used, used)]
+        return Uncertainty(basis[:, used], covariance, self.flat[used], self.is_coarse)
 
-    def is_undetermined(self, directions: Floats) -> Booleans:
+    def is_undetermined(self, directions: Matrix) -> Booleans:
         """For functions with these gradients g'T, along the last axis."""
         if not self.flat.size:
             return np.zeros(directions.shape[:-1], dtype=bool)
         along = np.linalg.norm(directions @ self.flat, axis=-1)
-        return along > LOADING * np.linalg.norm(directions, axis=-1)
+        return along > LOADING * np.sqrt((directions * directions).sum(axis=-1))
 
     def variances(self, directions: Floats) -> Floats:
         """Of functions with these gradients g'T, along the last axis."""

@@ -32,13 +32,18 @@ from heckselect.data.membership import (
 from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
-from heckselect.formula.design import FactorValues, FormulaDesign, build_design, term_sizes
+from heckselect.formula.design import (
+    FormulaDesign,
+    build_design,
+    dense_term_sizes,
+    term_sizes,
+)
 from heckselect.formula.expression import Expression, parse_expression, parse_python
 from heckselect.formula.factors import LearnedFactor, learn_factor
 from heckselect.formula.left_sides import evaluate_response, log_of_zero, selection_columns
 from heckselect.formula.lookups import KnownLabels, labels_looked_up, refuse_misspellings, remember
 from heckselect.formula.split import Sides, Term, split_formula
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)
@@ -145,8 +150,19 @@ def build_designs(
     refuse_too_large(x_sizes, z_sizes, formula.selection_name, n_domains)
     refuse_too_few_rows(x_sizes, total.selected, OUTCOME)
     refuse_too_few_rows(z_sizes, total.used, SELECTION)
+    dense_x, dense_z = (
+        dense_term_sizes(sides.outcome_terms, x),
+        dense_term_sizes(sides.selection_terms, z),
+    )
+    n_cells = sum(dense_x.values()) * held.selected + sum(dense_z.values()) * held.used
+    is_sparse = len(dense_x) + len(dense_z) < len(x_sizes) + len(z_sizes)
     refuse_beyond_memory(
-        x_sizes, z_sizes, n_selected=held.selected, n_used=held.used, n_domains=n_domains
+        x_sizes,
+        z_sizes,
+        n_domains=n_domains,
+        n_cells=n_cells,
+        n_rows=held.used,
+        is_sparse=is_sparse,
     )
     return (
         build_design(sides.outcome_terms, x, OUTCOME, thresholds=thresholds),
@@ -231,5 +247,5 @@ def _knowing(labels: KnownLabels, learned: Mapping[str, LearnedFactor]) -> dict[
 def _regressors(
     design: FormulaDesign, learned: dict[str, LearnedFactor], table: Table, rows: Booleans
 ) -> Regressors:
-    values = FactorValues(design.products, {code: item.values for code, item in learned.items()})
+    values = design.filler({code: item.values for code, item in learned.items()})
     return Regressors(design, values, rows, table.frame.index)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import patsy
 
 from heckselect.errors import HeckselectError, listing
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 Hypotheses = str | Sequence[str] | Mapping[str, float]
 

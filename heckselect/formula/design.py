@@ -9,17 +9,26 @@ from typing import Any
 import numpy as np
 import patsy
 from patsy.builtins import C
+from scipy import sparse
 
 from heckselect.data.dataset import KeptColumns, Regressors, kept_regressors
 from heckselect.data.omission import Omission
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
 from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
+from heckselect.formula.indicators import (
+    CodedContrast,
+    Indicators,
+    SparseTreatment,
+    is_sparse_factor,
+    row_products,
+)
 from heckselect.formula.split import Term
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.mixed import Mixed
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 # A product of factors: each one's code, and its (columns, levels) contrast if it has levels.
-Product = tuple[tuple[str, Floats | None], ...]
+Product = tuple[tuple[str, Floats | Indicators | None], ...]
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,10 @@ class FormulaDesign:
 
     def omitting(self, omission: Omission) -> "FormulaDesign":
         return replace(self, names=omission.kept_of(self.names), omission=omission)
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(map(_is_sparse, self.products))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -88,6 +101,10 @@ class FormulaDesign:
     def _width(self, product: Product) -> int:
         return math.prod(self.factors[code].width if c is None else len(c) for code, c in product)
 
+    def filler(self, values: dict[str, Any]) -> "FactorValues":
+        """Makes all the columns, omitted ones too, from each factor's values."""
+        return FactorValues(self.products, tuple(map(self._width, self.products)), values)
+
     def bind(self, data: Any, *, strict: bool = True) -> Regressors:
         table = data if isinstance(data, Table) else Table(data)
         rows = complete_rows([factor.expression for factor in self.factors.values()], table)
@@ -100,7 +117,7 @@ class FormulaDesign:
             values[code] = value = factor.evaluate(table, rows, self.where, strict=strict)
             if not strict:
                 valid &= np.isfinite(value).all(axis=0) if factor.levels is None else value >= 0
-        whole = FactorValues(self.products, values)
+        whole = self.filler(values)
         filler = whole if self.omission is None else KeptColumns(whole, self.omission)
         return Regressors(self, filler, valid, table.frame.index)
 
@@ -110,15 +127,20 @@ class FactorValues:
     """Each factor's values on all rows of a table."""
 
     products: tuple[Product, ...]
+    widths: tuple[int, ...]  # the number of columns that each product makes
     values: dict[str, Any]
 
     def fill(self, positions: Integers, out: Floats) -> None:
         start = 0
         for product in self.products if len(positions) else ():
+            if _is_sparse(product):
+                columns = self._sparse_columns(product, positions)
+                out[start : (start := start + columns.shape[0])] = columns.toarray()
+                continue
             sources = [
                 (self.values[code], positions)
                 if contrast is None
-                else (contrast, self.values[code].take(positions))
+                else (np.asarray(contrast), self.values[code].take(positions))
                 for code, contrast in product
             ]
             target = out[start : start + math.prod(len(source) for source, _ in sources)]
@@ -132,11 +154,49 @@ class FactorValues:
                 columns = (source[:, None, picks] * columns).reshape(len(source) * len(columns), -1)
             target[...] = columns
 
+    def mixed(self, positions: Integers) -> Mixed:
+        is_sparse = np.repeat(list(map(_is_sparse, self.products)), self.widths)
+        dense = np.empty((np.count_nonzero(~is_sparse), len(positions)))
+        plain = tuple(product for product in self.products if not _is_sparse(product))
+        replace(self, products=plain).fill(positions, dense)
+        columns = sparse.csc_array((np.count_nonzero(is_sparse), 0))
+        if len(positions):
+            parts = [self._sparse_columns(p, positions) for p in self.products if _is_sparse(p)]
+            columns = sparse.vstack(parts, format="csc")
+        return Mixed(columns, dense, np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse))
+
+    def _sparse_columns(self, product: Product, positions: Integers) -> sparse.csc_array:
+        sources = []
+        for code, contrast in product:
+            values = self.values[code][..., positions]
+            if isinstance(contrast, Indicators):
+                sources.append(contrast.on_rows(values))
+            else:
+                sources.append(values if contrast is None else contrast[:, values])
+        return row_products(sources)
+
+
+def _is_sparse(product: Product) -> bool:
+    return any(isinstance(contrast, Indicators) for _, contrast in product)
+
 
 def term_sizes(terms: tuple[Term, ...], factors: Mapping[str, Factor]) -> dict[str, int]:
     """The least number of columns that each term makes, known before anything is allocated."""
     widths = {c: f.width if f.levels is None else len(f.levels) - 1 for c, f in factors.items()}
     return {":".join(term) or "Intercept": math.prod(widths[c] for c in term) for term in terms}
+
+
+def dense_term_sizes(
+    terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor]
+) -> dict[str, int]:
+    """`term_sizes` of the terms that have no sparse factor."""
+    coded = {
+        c
+        for c, own in learned.items()
+        if is_sparse_factor(len(own.factor.levels or ()), own.contrast)
+    }
+    factors = {code: item.factor for code, item in learned.items()}
+    return term_sizes(tuple(term for term in terms if coded.isdisjoint(term)), factors)
 
 
 def build_design(
@@ -196,7 +256,10 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
             f"In {where}, the reference level of `{code}` is not on the rows that the equation "
             f"uses. The levels there are {listing(levels)}."
         )
-    return C(list(levels[:1]), _keeping_places(item, levels), levels=levels)
+    contrast = _keeping_places(item, levels)
+    if is_sparse_factor(len(levels), contrast):
+        contrast = SparseTreatment(getattr(contrast, "reference", None))
+    return C(list(levels[:1]), contrast, levels=levels)
 
 
 def _keeping_places(item: LearnedFactor, levels: tuple[Any, ...]) -> Any:
@@ -217,6 +280,8 @@ def _keeping_places(item: LearnedFactor, levels: tuple[Any, ...]) -> Any:
     return contrast
 
 
-def _contrast(subterm: patsy.SubtermInfo, factor: patsy.LookupFactor) -> Floats | None:
+def _contrast(subterm: patsy.SubtermInfo, factor: patsy.LookupFactor) -> Floats | Indicators | None:
     contrast = subterm.contrast_matrices.get(factor)
+    if isinstance(contrast, CodedContrast):
+        return contrast.indicators
     return None if contrast is None else np.ascontiguousarray(contrast.matrix.T, dtype=float)

@@ -19,7 +19,7 @@ from heckselect.errors import HeckselectError
 from heckselect.formula.expression import Expression, column_of
 from heckselect.formula.functions import AsLabels
 from heckselect.formula.transforms import Transform
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 # What each call learned from the estimation data, by its position in the order of evaluation.
 Memory = dict[int, Any]

@@ -16,7 +16,7 @@ from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression
 from heckselect.formula.functions import AsLabels
 from heckselect.formula.lookups import unseen_rows
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression, column_of
 from heckselect.formula.factors import complete_rows, compute, spread, subset
 from heckselect.formula.functions import AsLabels
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 _LEFT_SIDE = "the left side of the selection equation"
 _LOGARITHMS = ("log", "log2", "log10")

@@ -17,7 +17,7 @@ from heckselect.data.text import refuse_lookalikes, spelling
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Memory
 from heckselect.formula.expression import Expression, column_of
-from heckselect.types import Booleans
+from heckselect.numerics.types import Booleans
 
 KnownLabels = Mapping[str, list[object]]  # of each column
 _KNOWN_LABELS = -1  # their key in a factor's memory, where the calls count from 0

@@ -9,7 +9,7 @@ import numpy as np
 import patsy
 
 from heckselect.errors import count, warn
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 State = dict[str, Any]
 

@@ -15,7 +15,7 @@ from heckselect.formula.design import FormulaDesign
 from heckselect.formula.expression import Expression, column_of, parse_expression
 from heckselect.formula.factors import Factor, is_marked
 from heckselect.formula.lookups import known_labels
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 _PROBE_ROWS = 10_000
 # For each column of an array, the variable that it holds, or "" for a constant of 1.

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heckselect.blocks import Block, LocalBlocks
 from heckselect.data.rows import Rows
-from heckselect.estimation.likelihood import derivatives
-from heckselect.sample import Sample
-from heckselect.types import Floats, Integers
+from heckselect.design.blocks import Block, LocalBlocks
+from heckselect.design.sample import Sample
+from heckselect.estimation.objective import Objective
+from heckselect.numerics.types import Floats, Integers
 
 _MOST_COMPONENTS, _MOST_COEFFICIENTS = 64, 3000
 _LEAST_VARIANCE = 1e-7  # of a component, as a share of all features' variance
@@ -71,16 +71,19 @@ def fold_directions(
     weights = rows.row_weights[positions]
     block = Block(z, x, y[selected], members, weights / weights.mean(), None, positions)
     layout = replace(
-        sample.layout, outcome_columns=("",) * len(x), selection_columns=("",) * len(z)
+        sample.layout,
+        outcome_columns=("",) * len(x),
+        selection_columns=("",) * len(z),
+        is_sparse=False,
     )
-    sample = replace(sample, layout=layout, blocks=LocalBlocks([block]))
+    objective = Objective.of(replace(sample, layout=layout, blocks=LocalBlocks([block])))
 
     theta = np.r_[np.eye(n_indices[0], len(x)).flat, np.eye(n_indices[1], len(z)).flat, ancillary]
-    jacobian = -derivatives(sample, theta).hessian
+    jacobian = -objective(theta).hessian
     if method == "sequential":
         theta[layout.rho] = 0  # which leaves the probits' own information in the rows of γ
         jacobian[layout.gamma] = 0
-        probits = derivatives(sample, theta).hessian[layout.gamma, layout.gamma]
+        probits = objective(theta).hessian[layout.gamma, layout.gamma]
         jacobian[layout.gamma, layout.gamma] = -probits
     size = layout.shared.start
     ridged = jacobian[:size, :size] + _RIDGE_ROWS * np.eye(size)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from heckselect.design.layout import Layout
 from heckselect.errors import (
     BoundaryWarning,
     ConvergenceWarning,
@@ -15,8 +16,7 @@ from heckselect.errors import (
     listing,
     warn,
 )
-from heckselect.estimation.climb import ancillary_at
-from heckselect.layout import Layout
+from heckselect.estimation.estimate import ancillary_at
 from heckselect.neural.devices import find_device
 from heckselect.neural.folds import assign_folds
 from heckselect.neural.identification import unidentified, weakly_identified
@@ -26,9 +26,9 @@ from heckselect.neural.refit import Refit, Refitted
 from heckselect.neural.results import NeuralResults
 from heckselect.neural.stages import Stages
 from heckselect.neural.training import Trained
+from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo
-from heckselect.types import Booleans, Floats, Integers
 
 if TYPE_CHECKING:
     from heckselect.neural.model import NeuralHeckman
@@ -99,7 +99,7 @@ def _infer(
     g = refit.values(1, refit.layers[1].heads, refit.scored_by)
     lacking, alerts = unidentified(g, rows, refit.scored_by >= 0, model.info, not refit.is_linear)
     if cov_type != "none":
-        held = np.where(lacking[:, None], layout.split(values)[3], np.nan)
+        held = np.where(lacking[:, None], layout.split(values).rho, np.nan)
         try:
             refitted = refit.fit(held if lacking.any() else None, clusters, rng)
         except HeckselectError as error:
@@ -108,18 +108,22 @@ def _infer(
             parameters = _parameters(layout, refitted, lacking)
             return parameters, refitted, alerts + _irregular_alerts(parameters, refitted)
     status = dict.fromkeys(range(len(values)), "undetermined")
-    return Parameters(layout, values, np.full((len(values),) * 2, np.nan), status), None, alerts
+    return (
+        Parameters.of_reported(layout, values, np.full((len(values),) * 2, np.nan), status),
+        None,
+        alerts,
+    )
 
 
 def _parameters(layout: Layout, refitted: Refitted, lacking: Booleans) -> Parameters:
     found = refitted.ancillary
-    positions = layout.split(np.arange(layout.size))[3][lacking].ravel().tolist()
+    positions = layout.positions.rho[lacking].ravel().tolist()
     if layout.derived_names:
         positions += (layout.size + lacking.nonzero()[0]).tolist()
-    covariance = found.covariance.copy()
+    covariance = found.covariance
     covariance[positions] = covariance[:, positions] = np.nan
     status = found.status | dict.fromkeys(positions, "undetermined")
-    return Parameters(layout, found.values, covariance, status)
+    return Parameters.of_reported(layout, found.values, covariance, status)
 
 
 def _irregular_alerts(parameters: Parameters, refitted: Refitted) -> list[str]:
@@ -169,7 +173,7 @@ def _history(layout: Layout, trained: dict[str, Trained], spread: float) -> pd.D
         for i, (train_loss, validation_loss, shared, rho) in enumerate(run.epochs):
             values = np.full(layout.size, np.nan)
             if shared is not None and rho is not None:
-                values[layout.shared] = layout.outcome.natural_shared(shared.numpy())[0] * spread
+                values[layout.shared] = layout.family.natural_shared(shared.numpy())[0] * spread
                 values[layout.rho] = rho.numpy().ravel()
             records.append((stage, i + 1, train_loss, validation_loss, i == run.best, *values))
     columns = ["stage", "epoch", "train_loss", "validation_loss", "is_best", *layout.names]

@@ -4,7 +4,7 @@ import numpy as np
 
 from heckselect.data.rows import Rows
 from heckselect.errors import HeckselectError, count
-from heckselect.types import Integers
+from heckselect.numerics.types import Integers
 
 _SHARES_OF_ONE_FOLD = 5  # a lone network is kept from a fifth of the rows
 

@@ -7,9 +7,9 @@ from scipy.special import entr, log_ndtr
 
 from heckselect.data.rows import Rows
 from heckselect.errors import listing
+from heckselect.numerics.types import Booleans, Floats
 from heckselect.results.inference import Parameters
 from heckselect.results.info import ModelInfo
-from heckselect.types import Booleans, Floats
 
 _NEARLY_PERFECT = 0.9
 _WIDE_INTERVAL = 1.0
@@ -39,7 +39,7 @@ def unidentified(
             (explained <= 0) & is_flexible
         ),
     }
-    if is_flexible and len(g) == 1 and not info.excluded and not info.layout.outcome.is_linear:
+    if is_flexible and len(g) == 1 and not info.excluded and info.layout.family.has_levels():
         cause = "no variable is excluded from the outcome, so f can mimic any selection by {}"
         causes[cause] = np.ones(1, dtype=bool)
     names = np.array(rows.domains if len(g) > 1 else [info.selection_name])

@@ -15,8 +15,8 @@ from heckselect.errors import HeckselectError
 from heckselect.neural.inputs import Scaling, Source, as_items, untensored
 from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons, extractor_pair
 from heckselect.neural.training import batches
+from heckselect.numerics.types import Floats
 from heckselect.results.prediction import IndexValues
-from heckselect.types import Floats
 
 _CPU = torch.device("cpu")
 

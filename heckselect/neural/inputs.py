@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from heckselect.data.dataset import Design, Regressors
 from heckselect.errors import HeckselectError
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 
 @dataclass(frozen=True)

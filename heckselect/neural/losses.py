@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from heckselect.errors import HeckselectError, check_choice, check_count
+from heckselect.families.base import Family
+from heckselect.families.binary import Binary
+from heckselect.families.continuous import Continuous
+from heckselect.families.multinomial import Multinomial
 from heckselect.neural.objective import is_on_host, joint_losses, selection_losses
-from heckselect.outcomes.base import Outcome
-from heckselect.outcomes.binary import Binary
-from heckselect.outcomes.continuous import Continuous
-from heckselect.outcomes.multinomial import Multinomial
 
 __all__ = ["HeckmanLoss", "HeckmanMultinomialLoss", "HeckmanProbitLoss", "SelectionLoss"]
 
@@ -47,12 +47,12 @@ class JointLoss(nn.Module):
     σ = 1 and ρ = 0.
     """
 
-    def __init__(self, outcome: Outcome, n_domains: int, reduction: str = "mean") -> None:
+    def __init__(self, outcome: Family, n_domains: int, reduction: str = "mean") -> None:
         super().__init__()
         check_count("n_domains", n_domains, least=1)
         check_choice("reduction", reduction, _REDUCTIONS)
         self.outcome, self.reduction = outcome, reduction
-        self.shared = nn.Parameter(torch.zeros(len(outcome.shared_names)))
+        self.shared = nn.Parameter(torch.zeros(len(outcome.shared)))
         self.correlations = nn.Parameter(torch.zeros(n_domains, len(outcome.index_labels)))
 
     @property

@@ -7,25 +7,26 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset
 from heckselect.data.rows import RowOptions
+from heckselect.design.sample import build_sample
+from heckselect.design.totals import refuse_without_contrast
 from heckselect.errors import HeckselectError, check_choice, check_keywords, import_extra
+from heckselect.families.multinomial import MOST_CLASSES_FOR_HESSIAN
+from heckselect.families.registry import FAMILIES
 from heckselect.formula.build import caller_scope, dataset_from_formula
 from heckselect.neural.options import Settings, hidden_sizes, neural_cov_type, neural_method
-from heckselect.outcomes.multinomial import MOST_CLASSES_FOR_HESSIAN
-from heckselect.outcomes.registry import OUTCOMES
+from heckselect.numerics.threads import numerics
 from heckselect.results.info import ModelInfo
 from heckselect.results.logarithms import Exponentiation, objection_to
-from heckselect.sample import build_sample, refuse_without_contrast
 
 if TYPE_CHECKING:
     from heckselect.neural.results import NeuralResults
 
-_OUTCOMES = {name: kind for name, kind in OUTCOMES.items() if not kind.has_thresholds}
+_OUTCOMES = {name: kind for name, kind in FAMILIES.items() if not kind.replaces_intercept}
 _HIDDEN = (64, 64)
 _MODEL_KEYWORDS = ("outcome", "hidden", "extractor", "weights", "freq_weights", "missing")
 _FIT_KEYWORDS = ("method", "cov_type", "cov_kwds", *Settings.__annotations__)
@@ -142,7 +143,7 @@ class NeuralHeckman:
     def _configure(self, outcome: str, hidden: Any, extractor: Any, unknown: dict) -> None:
         check_keywords(type(self).__name__, unknown, _MODEL_KEYWORDS)
         check_choice("outcome", outcome, _OUTCOMES)
-        self.outcome_type, self.hidden = _OUTCOMES[outcome], hidden_sizes(hidden)
+        self.family_type, self.hidden = _OUTCOMES[outcome], hidden_sizes(hidden)
         self.extractors = _torch_module("networks").extractor_pair(extractor)
         if hidden is not _HIDDEN and None not in self.extractors:
             raise HeckselectError(
@@ -151,7 +152,7 @@ class NeuralHeckman:
 
     def _load(self, dataset: Dataset, formula: str | None, items: tuple[Any, ...]) -> None:
         self.formula, self.items = formula, items
-        build = partial(build_sample, outcome_type=self.outcome_type, truncated=False)
+        build = partial(build_sample, family_type=self.family_type, truncated=False)
         independent, self.sample = omitting_collinear(dataset, build)
         # The caller's own module expects every column that it was given.
         self.dataset = independent if self.extractors == (None, None) else dataset
@@ -235,7 +236,7 @@ class NeuralHeckman:
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         cov_kwds = {} if cov_kwds is None else cov_kwds
         method, cov_type = neural_method(method), neural_cov_type(cov_type, cov_kwds)
-        if cov_type != "none" and len(self.sample.outcome.levels) > MOST_CLASSES_FOR_HESSIAN:
+        if cov_type != "none" and len(self.sample.family.levels) > MOST_CLASSES_FOR_HESSIAN:
             raise HeckselectError(
                 f"Standard errors are available for at most {MOST_CLASSES_FOR_HESSIAN} classes. "
                 'Pass cov_type="none".'

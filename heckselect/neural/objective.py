@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from heckselect.families.base import Family
+from heckselect.numerics.jets import RowTerms
 from heckselect.numerics.normal import NUMPY, log_cdf_and_mills
-from heckselect.outcomes.base import Outcome, RowTerms
-from heckselect.types import Array, Namespace
+from heckselect.numerics.types import Array, Namespace
 
 TORCH: Namespace = SimpleNamespace(**vars(array_api_compat.torch) | {"special": torch.special})
 
@@ -26,7 +27,7 @@ def selection_losses(g: Tensor, slots: Tensor) -> Tensor:
 
 
 def joint_losses(
-    outcome: Outcome,
+    outcome: Family,
     f: Tensor,
     g: Tensor,
     y: Tensor,
@@ -54,7 +55,7 @@ class _RowLosses(torch.autograd.Function):
 
     @staticmethod
     @np.errstate(all="ignore")
-    def forward(ctx: Any, outcome: Outcome | None, with_probits: bool, *tensors: Tensor) -> Tensor:
+    def forward(ctx: Any, outcome: Family | None, with_probits: bool, *tensors: Tensor) -> Tensor:
         xp = NUMPY if is_on_host(tensors[0]) else TORCH
         g, slots, *rest = [_view(values, xp) for values in tensors]
         ctx.xp, ctx.pairs = xp, None
@@ -104,7 +105,7 @@ def _probit_terms(g: Array, slots: Array, with_members: bool, xp: Namespace) -> 
 
 
 def _member_terms(
-    outcome: Outcome, g: Array, slots: Array, rest: list[Array], order: int, xp: Namespace
+    outcome: Family, g: Array, slots: Array, rest: list[Array], order: int, xp: Namespace
 ) -> tuple[Array, Array, RowTerms]:
     """The row, the domain and the terms of each membership. A device keeps the padding, as 0."""
     (f, y, shared, correlations), n, domains = rest, g.shape[1], slots.reshape(-1)

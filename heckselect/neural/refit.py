@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.blocks import numerics
 from heckselect.data.arrays import ArrayDesign, Matrix
 from heckselect.data.dataset import Dataset, Regressors
+from heckselect.design.cutting import Cutter
+from heckselect.design.sample import Sample, build_sample
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.covariance import (
     Clusters,
@@ -22,12 +23,12 @@ from heckselect.estimation.covariance import (
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.report import Report, conditioned_covariance, report
+from heckselect.estimation.report import conditioned_covariance, report
 from heckselect.estimation.scales import reported_log_likelihood
-from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.neural.directions import LastLayer, fold_directions, leading_directions
-from heckselect.sample import Cutter, Sample, build_sample
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Booleans, Floats, Integers
+from heckselect.results.inference import Parameters
 
 _DIRECTION_ROWS = 12_000
 _MOST_DIRECTIONS = 16
@@ -36,7 +37,7 @@ _COLLINEAR = 1e-11  # a variance of standardised columns that float32 rounding c
 
 
 class Refitted(NamedTuple):
-    ancillary: Report  # σ, each ρ and each λ
+    ancillary: Parameters  # σ, each ρ and each λ
     heads: tuple[Floats, Floats]  # for f, in the outcome's own units, and for g
     llf: float
     n_rows: int
@@ -86,9 +87,9 @@ class Refit:
             maps.append(whitener @ raw)
             columns.append(whitener @ values)
         sample = build_sample(
-            _with_columns(dataset, *columns), type(self.sample.outcome), truncated=False
+            _with_columns(dataset, *columns), type(self.sample.family), truncated=False
         )
-        if sample.outcome != self.sample.outcome:
+        if sample.family != self.sample.family:
             raise HeckselectError("A class of the outcome has no held-out rows.")
 
         try:
@@ -109,18 +110,20 @@ class Refit:
         if any(position < sample.layout.beta.stop for position in status):
             raise HeckselectError("On the held-out rows, f separates a class from the others.")
         beta, gamma, _, _ = sample.layout.split(reported.values)
-        ancillary = Report(
+        covariance = Parameters(
+            sample.layout, reported.values, reported.errors, reported.uncertainty, status
+        ).covariance
+        ancillary = Parameters.of_reported(
+            replace(sample.layout, outcome_columns=(), selection_columns=()),
             reported.values[tail:],
-            reported.covariance[tail:, tail:],
-            Uncertainty.of_reported(reported.covariance[tail:, tail:]),
+            covariance[tail:, tail:],
             {position - tail: label for position, label in status.items() if position >= tail},
-            (),
         )
         return Refitted(
             ancillary,
             (beta @ maps[0], gamma @ maps[1]),
             reported_log_likelihood(sample, found.value),
-            int(sample.totals.counts[0]),
+            int(sample.totals.counts.all),
             None if by_cluster is None else by_cluster.size,
         )
 
@@ -136,11 +139,12 @@ class Refit:
         trained_by = np.where(rows.used, trained_by, -1)
         columns = [self.values(side, maps[side], trained_by) for side in (0, 1)]
         dataset = _with_columns(_restricted(self.dataset, trained_by >= 0), *columns)
-        y = self.sample.outcome.encode(self.dataset.response, dataset.outcome_name)[1]
+        y = self.sample.family.encode(self.dataset.response, dataset.outcome_name)[1]
         cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
         trained = sample.with_blocks(cutter.cut(basis=sample.basis)[0])
-        (score,) = trained.blocks.total(lambda block: (block.weigh(found.scores(block)).sum(1),))
-        return influence_map(found) @ score * (sample.weight / trained.weight)
+        scores = found.equations.scores
+        (score,) = trained.blocks.total(lambda block: (block.weigh(scores(block)).sum(1),))
+        return influence_map(sample, found) @ score * (sample.weight / trained.weight)
 
     def _maps(self, held_out: Dataset, rng: np.random.Generator) -> list[Floats]:
         """For f and for g, each fold's map from its features to 1, the indices and directions."""

@@ -1,7 +1,6 @@
 """A model's data and networks on a device, and the stages that train them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,9 +19,7 @@ from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons
 from heckselect.neural.objective import joint_losses, selection_losses
 from heckselect.neural.options import Settings
 from heckselect.neural.training import Stage, Trainer, batches, pass_size
-from heckselect.outcomes.base import Outcome
-from heckselect.outcomes.multinomial import Multinomial
-from heckselect.types import Floats, Integers
+from heckselect.numerics.types import Floats, Integers
 
 if TYPE_CHECKING:
     from heckselect.neural.model import NeuralHeckman
@@ -34,7 +31,7 @@ class Stages:
     def __init__(
         self, model: "NeuralHeckman", folds: Integers, settings: Settings, device: torch.device
     ) -> None:
-        dataset, outcome, rows = model.dataset, model.sample.outcome, model.dataset.rows
+        dataset, outcome, rows = model.dataset, model.sample.family, model.dataset.rows
         self.settings, self.folds = settings, torch.from_numpy(folds)
         self.weights = torch.from_numpy(rows.row_weights)
         self.rows = [torch.from_numpy(mask.nonzero()[0]) for mask in (rows.selected, rows.used)]
@@ -42,7 +39,7 @@ class Stages:
 
         y = outcome.encode(dataset.response, dataset.outcome_name)[1]
         self.center, self.spread = 0.0, 1.0
-        if outcome.is_linear:
+        if outcome.index_is_mean:
             self.center, self.spread = float(y.mean()), float(y.std())
         self.y = np.zeros(len(folds))
         self.y[rows.selected] = (y - self.center) / self.spread
@@ -60,8 +57,10 @@ class Stages:
         self.networks = [Network(self._extractor(model, side), sizes[side]) for side in (0, 1)]
         totals = model.sample.totals.weights
         with torch.no_grad():
-            self.networks[1].head.bias.add_(torch.from_numpy(ndtri(totals[2:, None] / totals[0])))
-        self.errors = JointLoss(_for_training(outcome), len(rows.domains))
+            self.networks[1].head.bias.add_(
+                torch.from_numpy(ndtri(totals.by_domain[:, None] / totals.all))
+            )
+        self.errors = JointLoss(outcome.coarse(), len(rows.domains))
         for module in (*self.networks, self.errors):
             module.to(device, torch.float32)
 
@@ -122,11 +121,6 @@ class Stages:
         indices = _side_by_side(f), _side_by_side(g)
         losses = joint_losses(errors.outcome, *indices, *known, members_only=members_only)
         return losses.view(len(f), -1)
-
-
-def _for_training(outcome: Outcome) -> Outcome:
-    """Half the quadrature nodes give gradients to about 1e-3, far inside a batch's noise."""
-    return replace(outcome, resolution=0.5) if isinstance(outcome, Multinomial) else outcome
 
 
 def _columns(values: Tensor, rows: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 
 from heckselect.numerics.normal import LOG_SQRT_2PI, NUMPY, SQRT_HALF, log_cdf_and_mills
 from heckselect.numerics.quadrature import constant, is_double, legendre, redo_rows
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 PEAK_DENSITY = math.exp(-LOG_SQRT_2PI)
 # The quick rule's error is absolute, so smaller probabilities take the careful one.

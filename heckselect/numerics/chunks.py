@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 
 def row_slices(count: int, size: int) -> list[slice]:

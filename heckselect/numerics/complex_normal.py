@@ -10,7 +10,7 @@ import numpy as np
 
 from heckselect.numerics.normal import LOG_SQRT_2PI
 from heckselect.numerics.quadrature import is_double
-from heckselect.types import Array, Namespace
+from heckselect.numerics.types import Array, Namespace
 
 
 def polar(size: Array, angle: Array, xp: Namespace) -> Array:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.elimination import eliminate, flat_directions
+from heckselect.numerics.types import Booleans, Floats, Matrix
 
 # The last step is taken without another evaluation, so the estimate is accurate to about the
 # square of this, and the Hessian to about this.
@@ -16,14 +17,16 @@ TOLERANCE = 1e-7
 # A direction with less curvature than this, per row, carries no information.
 FLAT = 1e-10
 MAX_ITERATIONS = 200
+# Good enough to start a later climb from, since the last step squares the error.
+ROUGH = 0.03
 
 
 class Point(NamedTuple):
     value: float
     gradient: Floats
-    hessian: Floats
+    hessian: Matrix
 
-    def along(self, columns: Floats) -> "Point":
+    def along(self, columns: Matrix) -> "Point":
         """The same point, with its derivatives in the coefficients of these directions."""
         return Point(self.value, self.gradient @ columns, columns.T @ self.hessian @ columns)
 
@@ -32,10 +35,10 @@ class Point(NamedTuple):
 class Maximum:
     x: Floats
     value: float
-    hessian: Floats
+    hessian: Matrix
     iterations: int
     converged: bool
-    # Orthonormal columns: the directions along which x is held at a limit, or the objective is
+    # Columns of length 1: the directions along which x is held at a limit, or the objective is
     # flat (a coefficient runs off to infinity, or is not identified). None at a regular maximum.
     undetermined: Floats | None
 
@@ -91,8 +94,15 @@ def _is_finite(point: Point) -> bool:
     return math.isfinite(point.value + point.hessian.trace())
 
 
-def _step(gradient: Floats, information: Floats, radius: float) -> tuple[Floats, Floats | None]:
+def _step(gradient: Floats, information: Matrix, radius: float) -> tuple[Floats, Floats | None]:
     """Newton's step where the objective is clearly concave, and an uphill one elsewhere."""
+    if not isinstance(information, np.ndarray):
+        parts = eliminate(information.tocsr(), FLAT, gradient)
+        step, flat = _step(parts.drop @ gradient, parts.rest, radius)
+        own = (parts.eliminated @ gradient).clip(-radius, radius)
+        return own + parts.lift @ step, flat_directions(parts, flat)
+    if not information.size:
+        return gradient, None
     shifted = information.copy()
     shifted.ravel()[:: len(gradient) + 1] -= FLAT
     if lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)[1] == 0:
@@ -110,9 +120,9 @@ def _step(gradient: Floats, information: Floats, radius: float) -> tuple[Floats,
 
 
 def _step_holding(
-    held: Booleans, gradient: Floats, information: Floats, radius: float
+    held: Booleans, gradient: Floats, information: Matrix, radius: float
 ) -> tuple[Floats, Floats | None]:
     """A step that leaves the `held` parameters where they are, by making them flat."""
     free = ~held
-    step, undetermined = _step(gradient * free, information * np.outer(free, free), radius)
+    step, undetermined = _step(gradient * free, information * free * free[:, None], radius)
     return step * free, undetermined

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.special
 
-from heckselect.types import Array, Namespace
+from heckselect.numerics.types import Array, Namespace
 
 NUMPY: Namespace = SimpleNamespace(**vars(np), special=scipy.special)
 

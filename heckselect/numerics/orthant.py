@@ -23,7 +23,7 @@ from heckselect.numerics.chunks import by_chunks, row_slices
 from heckselect.numerics.complex_normal import complex_cdf, polar
 from heckselect.numerics.normal import LOG_SQRT_2PI, NUMPY, log_cdf_and_mills
 from heckselect.numerics.quadrature import constant
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 # M decays up the line like exp(−τ²y²/2). Nodes are added as τ falls, down to this τ.
 SMALLEST_TAU = 0.125

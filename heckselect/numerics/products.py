@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 _SMALL_PRODUCT = 500_000  # multiplications
 _SHORTEST = 512

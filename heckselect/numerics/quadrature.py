@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from heckselect.numerics.normal import NUMPY
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 
 def constant(table: Callable[[int], Floats], size: int, like: Array, xp: Namespace) -> Array:

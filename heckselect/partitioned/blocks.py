@@ -14,8 +14,9 @@ import cloudpickle
 import dask
 import pandas as pd
 
-from heckselect.blocks import Block, Sums, add, numerics, thin
-from heckselect.progress import count_pass
+from heckselect.design.blocks import Block, Sums, add, thin
+from heckselect.numerics.progress import count_pass
+from heckselect.numerics.threads import numerics
 
 T = TypeVar("T")
 _FAN_IN = 8

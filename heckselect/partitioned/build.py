@@ -9,23 +9,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import Block, Sums, numerics
-from heckselect.conditioning import condition, gram_matrices
 from heckselect.data.clusters import cluster_labels, number_clusters
 from heckselect.data.collinearity import omitting_collinear
 from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Regressors, refuse_treatment
 from heckselect.data.membership import report_reading
 from heckselect.data.rows import RowOptions, Rows, refuse_empty
 from heckselect.data.table import Table
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.conditioning import gram_matrices
+from heckselect.design.cutting import Cutter
+from heckselect.design.layout import Layout
+from heckselect.design.sample import (
+    Sample,
+    condition_sample,
+    encode_response,
+    layout_of,
+    pilot_stride,
+)
+from heckselect.design.totals import block_totals
 from heckselect.errors import HeckselectError
 from heckselect.estimation.covariance import Clusters
+from heckselect.families.base import Family
 from heckselect.formula.build import build_designs, resolve_formula
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.evaluate import Memory
 from heckselect.formula.left_sides import evaluate_response
 from heckselect.formula.split import split_formula
-from heckselect.layout import Layout
-from heckselect.outcomes.base import Outcome
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Floats
 from heckselect.partitioned.blocks import DaskBlocks, Partitions
 from heckselect.partitioned.frames import (
     checksum,
@@ -35,15 +46,6 @@ from heckselect.partitioned.frames import (
     with_known_categories,
 )
 from heckselect.partitioned.learn import Reader, learn_meaning, survey
-from heckselect.sample import (
-    Cutter,
-    Sample,
-    block_totals,
-    condition_sample,
-    encode_response,
-    pilot_stride,
-)
-from heckselect.types import Floats
 
 _BLOCKS_PER_PARTITION = 1 << 20  # at most; keeps the blocks' numbers apart
 
@@ -74,7 +76,7 @@ class Recipe:
 
     def coded_outcome(self, dataset: Dataset) -> Floats:
         if self.response_codes is None:
-            return encode_response(dataset, type(self.layout.outcome))[1]
+            return encode_response(dataset, type(self.layout.family))[1]
         codes, values = pd.factorize(dataset.response)
         return np.array([self.response_codes[value] for value in values.tolist()])[codes]
 
@@ -132,9 +134,7 @@ class Partitioned:
             by_row = codes[numbering.get_indexer(Table(frame).raw(groups))]
             return [replace(block, positions=by_row[block.positions]) for block in raw]
 
-        conditioned = DaskBlocks(partitions, blocks).apply(
-            partial(condition, sample.basis, sample.outcome)
-        )
+        conditioned = DaskBlocks(partitions, blocks).apply(sample.basis.condition)
         return replace(sample, blocks=conditioned), Clusters(attrgetter("positions"), size)
 
 
@@ -144,7 +144,7 @@ def build_partitioned(
     frame: Any,
     scope: Mapping[str, Any],
     options: RowOptions,
-    outcome_type: type[Outcome],
+    family_type: type[Family],
 ) -> tuple[Dataset, Sample, Partitioned]:
     """The dataset has no rows: it holds the designs, the names and the counts of dropped rows."""
     meta = Table(frame._meta)
@@ -158,7 +158,7 @@ def build_partitioned(
     frame = with_known_categories(frame, columns)
     meta, partitions = Table(frame._meta), partitions_of(frame, columns)
     reader = Reader(formula, options, learn_meaning(partitions, formula))
-    found = survey(partitions, reader, is_linear=outcome_type.is_linear)
+    found = survey(partitions, reader, has_levels=family_type.has_levels())
     refuse_treatment(formula.selection_in_outcome, len(found.domains))
     refuse_empty(found.total.used, found.total.selected, found.dropped, formula.selection_name)
 
@@ -174,9 +174,9 @@ def build_partitioned(
         total=found.total,
         held=found.largest,
         n_domains=len(found.domains),
-        thresholds=outcome_type.has_thresholds,
+        thresholds=family_type.replaces_intercept,
     )
-    outcome, codes = _outcome(outcome_type, found.responses, formula.sides.outcome)
+    outcome, codes = _outcome(family_type, found.responses, formula.sides.outcome)
     layout = Layout(outcome, designs[0].names, designs[1].names, found.domains)
     recipe = Recipe(reader, designs, layout, found.response_memory, codes)
     outline = replace(
@@ -190,9 +190,9 @@ def build_partitioned(
 
 def _sample(partitions: Partitions, recipe: Recipe, outline: Dataset) -> tuple[Recipe, Sample]:
     """The sample of the outline's designs, and the recipe with those and with its checksums."""
-    x, z, outcome = outline.outcome.design, outline.selection.design, recipe.layout.outcome
+    x, z, outcome = outline.outcome.design, outline.selection.design, recipe.layout.family
     assert isinstance(x, FormulaDesign) and isinstance(z, FormulaDesign)
-    layout = replace(recipe.layout, outcome_columns=x.names, selection_columns=z.names)
+    layout = layout_of(outline, outcome)
     recipe = replace(recipe, designs=(x, z), layout=layout)
 
     def describe(block: Block) -> Sums:
@@ -206,16 +206,15 @@ def _sample(partitions: Partitions, recipe: Recipe, outline: Dataset) -> tuple[R
     recipe = replace(recipe, checksums=checksums)
     raw = DaskBlocks(partitions, recipe.blocks)
     sample = condition_sample(layout, raw, tuple(sums), outline, truncated=False)
-    n_rows, n_selected, *sizes = map(int, sample.totals.rows)
-    if stride := pilot_stride(layout, n_rows, n_selected, sizes):
+    if stride := pilot_stride(layout, sample.totals.rows):
         sample = replace(sample, pilot=sample.with_blocks(sample.blocks.thinned(stride)))
     return recipe, sample
 
 
 def _outcome(
-    kind: type[Outcome], responses: Any, name: str
-) -> tuple[Outcome, dict[Any, float] | None]:
-    if kind.is_linear:
+    kind: type[Family], responses: Any, name: str
+) -> tuple[Family, dict[Any, float] | None]:
+    if not kind.has_levels():
         return kind(), None
     # Repeated, since a class per row or two would look like a continuous outcome.
     outcome, codes = kind.encode(responses.repeat(3), name)

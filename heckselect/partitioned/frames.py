@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import Block
 from heckselect.data.table import Table
+from heckselect.design.blocks import Block
 from heckselect.errors import HeckselectError
+from heckselect.numerics.mixed import sums_of_squares
+from heckselect.numerics.types import Floats
 from heckselect.partitioned.blocks import Partitions
-from heckselect.types import Floats
 
 
 def stored_labels(meta: Table, names: list[str]) -> list[Any]:
@@ -66,7 +67,7 @@ def checksum(block: Block) -> Floats:
     totals[:n_selected] += block.x.sum(axis=0) + block.y
     squares = block.weigh(totals**2)
     by_domain = [squares[members].sum() for members in block.members]
-    lengths = np.vecdot(block.z, block.z), np.vecdot(block.x, block.x)
+    lengths = sums_of_squares(block.z), sums_of_squares(block.x)
     return np.concatenate((*lengths, by_domain, [squares.sum(), block.y @ block.y]))
 
 

@@ -111,11 +111,11 @@ def learn_meaning(partitions: Partitions, formula: Formula) -> Meaning | None:
     return read_meaning(whole, is_marked=marked)
 
 
-def survey(partitions: Partitions, reader: Reader, *, is_linear: bool) -> Survey:
+def survey(partitions: Partitions, reader: Reader, *, has_levels: bool) -> Survey:
     """One pass, and one more for each depth of transform."""
     memories: dict[Key, Memory] = {key: {} for key in (*reader.expressions, (RESPONSE, ""))}
     while True:
-        looks = _from_each(partitions, partial(_look, reader, memories, is_linear))
+        looks = _from_each(partitions, partial(_look, reader, memories, has_levels))
         found = {key: [look.found[key] for look in looks if key in look.found] for key in memories}
         pending = {
             key: items
@@ -175,7 +175,7 @@ def _evaluate(reader: Reader, key: Key, memory: Memory, table: Table, rows: Rows
 
 
 def _look(
-    reader: Reader, memories: dict[Key, Memory], is_linear: bool, frame: pd.DataFrame
+    reader: Reader, memories: dict[Key, Memory], has_levels: bool, frame: pd.DataFrame
 ) -> _Look:
     table, found = Table(frame), dict[Key, Any]()
     membership = reader.membership(table)
@@ -192,7 +192,7 @@ def _look(
             found[key] = replace(
                 value, factor=factor, values=None, order=value.order[: MAX_PARAMETERS + 2]
             )
-        elif value is not None and not is_linear:
+        elif value is not None and has_levels:
             found[key] = pd.unique(value)[: MAX_PARAMETERS + 1]
     return _Look(
         counts=RowCounts(int(rows.selected.sum()), int(rows.used.sum())),

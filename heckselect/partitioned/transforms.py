@@ -10,7 +10,7 @@ import pandas as pd
 from heckselect.errors import HeckselectError
 from heckselect.formula.evaluate import UnlearnedError
 from heckselect.formula.transforms import TRANSFORMS, State, Transform
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 _MOST_DISTINCT = 20_000  # in a partition
 _SKETCH = 2000

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import numerics
 from heckselect.data.dataset import Dataset
 from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
 from heckselect.formula.constraints import refuse_omitted
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Floats
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.logarithms import Exponentiation
@@ -21,7 +22,6 @@ from heckselect.results.prediction import Indices, Target, domain_numbers, predi
 from heckselect.results.render import Summary
 from heckselect.results.summary import summarize
 from heckselect.results.tables import TableProtocols, tidy
-from heckselect.types import Floats
 
 
 class SelectionResults(TableProtocols, ABC):
@@ -176,7 +176,7 @@ class SelectionResults(TableProtocols, ABC):
         """The covariance of `params`."""
         size, names = len(self._names), self._names
         return pd.DataFrame(
-            self._parameters.covariance[:size, :size].copy(), names.copy(), names.copy()
+            self._parameters.covariance[:size, :size], names.copy(), names.copy(), copy=False
         )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -270,7 +270,7 @@ class SelectionResults(TableProtocols, ABC):
             )
         dataset = self._dataset
         y = np.full(len(dataset.rows.selected), np.nan)
-        y[dataset.rows.selected] = layout.outcome.encode(dataset.response, dataset.outcome_name)[1]
+        y[dataset.rows.selected] = layout.family.encode(dataset.response, dataset.outcome_name)[1]
         return _residuals(y, self.fittedvalues)
 
     def selection_overlap(self, domain: Any = None) -> pd.DataFrame:

@@ -16,9 +16,9 @@ from heckselect.errors import HeckselectError, check_choice, check_keywords, sil
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.factors import Factor
 from heckselect.formula.variables import Variable
+from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.results.delta import Designs
 from heckselect.results.jumps import has_jumps
-from heckselect.types import Booleans, Floats, Integers
 
 _RELATIVE_STEP = 1e-5
 _STEPS_TO_BREAK = 1000  # one step can be too small to show that it breaks a dependence

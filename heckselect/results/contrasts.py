@@ -6,9 +6,9 @@ import numpy as np
 from statsmodels.stats.contrast import ContrastResults
 
 from heckselect.errors import HeckselectError
+from heckselect.numerics.types import Floats
 from heckselect.results.hypotheses import Hypothesis
 from heckselect.results.inference import Parameters, critical_value
-from heckselect.types import Floats
 
 
 class ZTests(ContrastResults):

@@ -16,9 +16,9 @@ from heckselect.errors import warn
 from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.results.inference import Parameters, critical_value
 from heckselect.results.prediction import LinearIndices, Target, refuse_unequal_rows
-from heckselect.types import Booleans, Floats, Integers
 
 _FORWARD_STEP = 1e-7
 _CENTRAL_STEP = 1e-4
@@ -78,13 +78,14 @@ class Local:
     def _tail(self) -> Floats:
         layout = self.target.layout
         return self.parameters.values[
-            self.positions[-layout.n_indices - len(layout.outcome.shared_names) :]
+            self.positions[-layout.n_indices - len(layout.family.shared) :]
         ]
 
     @property
     def _unit(self) -> float:
-        """The scale of f, and of σ."""
-        return self._tail[0] if self.target.layout.outcome.is_linear else 1.0
+        """The scale of f, and of the shared parameters."""
+        shared = zip(self.target.layout.family.shared, self._tail, strict=False)
+        return next((value for own, value in shared if own.has_units), 1.0)
 
     def indices(self, x: Floats, z: Floats) -> Floats:
         """The rows of f, then g."""
@@ -118,7 +119,7 @@ class Local:
         directions = gradients @ uncertainty.basis
         variances = uncertainty.variances(directions)
         is_lost = uncertainty.is_undetermined(directions)
-        if self.parameters.conditioned is None:
+        if uncertainty.is_coarse:
             is_lost |= _is_mostly_rounding(variances, uncertainty.rounding(directions))
         if (smearing := self.target.smearing) is not None:  # values are proportional to its factor
             shared = gradients @ smearing.covariances[positions]
@@ -135,14 +136,14 @@ class Local:
     @property
     def _is_a_likelihood(self) -> bool:
         target = self.target
-        return target.uses_outcome and target.uses_selection and not target.layout.outcome.is_linear
+        return target.uses_outcome and target.uses_selection and target.layout.family.has_levels()
 
     def _from_likelihood(self, indices: Floats, order: int) -> tuple[Floats, Floats, Any]:
         """A class's probability under selection is its likelihood, whose derivatives are known.
 
         The second ones are in (arguments, indices).
         """
-        outcome, d, tail = self.target.layout.outcome, self.target.layout.n_indices, self._tail
+        outcome, d, tail = self.target.layout.family, self.target.layout.n_indices, self._tail
         side = -1 if self.target.which == "unselected" else 1
         f, g, free = indices[:d], side * indices[d], outcome.free_correlations(side * tail[-d:])
         size = len(indices) + len(tail)
@@ -216,7 +217,7 @@ def _is_mostly_rounding(variances: Floats, rounding: Floats) -> Booleans:
 def interval(values: Floats, errors: Floats, alpha: float, bounds: str) -> tuple[Floats, Floats]:
     """Symmetric on the logit scale for a "probability", and on the log scale if "positive"."""
     margin = critical_value(alpha) * errors
-    if bounds == "none":
+    if bounds == "real":
         return values - margin, values + margin
     with np.errstate(all="ignore"):
         rest = 1 - values if bounds == "probability" else 1.0

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import Block, Sums, columns_of
 from heckselect.data.dataset import Design
 from heckselect.errors import HeckselectError
 from heckselect.estimation.chi_squared import ChiSquared
@@ -16,14 +15,14 @@ from heckselect.estimation.fit import Fit, analytic_report
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.normality import normality_test
 from heckselect.estimation.options import FitOptions
+from heckselect.estimation.spans import mills_r_squared
 from heckselect.formula.design import FormulaDesign
-from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.numerics.types import Integers
 from heckselect.results.hypotheses import Hypothesis
 from heckselect.results.inference import Parameters
 from heckselect.results.info import FitInfo, ModelInfo
 from heckselect.results.render import Section, Summary
 from heckselect.results.summary import format_rows, no_selection_test, wald
-from heckselect.types import Integers
 
 _WEAK_F, _HIGH_VIF = 10, 30
 
@@ -118,7 +117,7 @@ def compare_with_uncorrected(parameters: Parameters, fit: Fit) -> pd.DataFrame:
         "corrected": parameters.values[beta],
         "corrected_std_err": parameters.errors[beta],
         "uncorrected": plain.values[beta],
-        "uncorrected_std_err": np.sqrt(plain.covariance.diagonal()[beta]),
+        "uncorrected_std_err": plain.errors[beta],
     }
     return pd.DataFrame(columns, [name.removeprefix("outcome.") for name in parameters.names[beta]])
 
@@ -160,23 +159,9 @@ def _identification(
     else:
         sources = tuple((name,) for name in (model.roles or ((), ()))[1])
     columns = [j for j, variables in enumerate(sources) if excluded & set(variables)]
-    gamma = layout.split(fit.estimate.theta)[1]
-
-    def block_grams(block: Block) -> Sums:
-        grams = []
-        for coefficients, rows in zip(gamma, block.members, strict=True):
-            mills = log_cdf_and_mills(coefficients @ columns_of(block.z, rows))[1]
-            stacked = np.vstack((np.ones_like(mills), columns_of(block.x, rows), mills))
-            grams.append(block.weigh(stacked, rows).dot(stacked.T))
-        return (np.array(grams),)
-
-    rows = []
-    positions = layout.split(np.arange(layout.size))[1][:, columns]
-    for own, gram in zip(positions, fit.sample.blocks.total(block_grams)[0], strict=True):
-        test = _strength(parameters, own)
-        centred = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
-        slopes = np.linalg.lstsq(centred[:-1, :-1], centred[:-1, -1], rcond=1e-12)[0]
-        r2 = min(slopes @ centred[:-1, -1] / centred[-1, -1], 1 - 1e-16)
+    rows, gamma = [], layout.split(fit.estimate.theta).gamma
+    for k, positions in enumerate(layout.positions.gamma[:, columns]):
+        test, r2 = _strength(parameters, positions), mills_r_squared(fit.sample, gamma[k], k)
         rows.append((test.statistic, test.df, test.pvalue, r2, 1 / (1 - r2)))
     names = ["excluded_chi2", "excluded_df", "excluded_pvalue", "mills_r2", "mills_vif"]
     return pd.DataFrame(rows, pd.Index(layout.domains, name="domain"), names)

@@ -9,19 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from heckselect.blocks import Sums, add, threaded_map
 from heckselect.data.dataset import pieces
 from heckselect.data.table import Table
+from heckselect.design.blocks import Sums, add
 from heckselect.errors import HeckselectError, check_keywords, count, listing
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Variable, describe_variables
+from heckselect.numerics.threads import threaded_map
+from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.results.changes import Change, Variables
 from heckselect.results.delta import Designs, Local, interval
 from heckselect.results.inference import Parameters
 from heckselect.results.prediction import LinearIndices, Target
 from heckselect.results.render import Section, Summary
 from heckselect.results.summary import column_titles, format_rows
-from heckselect.types import Booleans, Floats, Integers
 
 _PLACES = {
     "overall": "the observed values",
@@ -58,7 +59,7 @@ class MarginalEffects:
         """The effects with standard errors, tests and intervals."""
         effects, errors = self.margeff, self.margeff_se
         z = effects / errors.where(errors > 0)
-        lower, upper = interval(effects.to_numpy(), errors.to_numpy(), alpha, "none")
+        lower, upper = interval(effects.to_numpy(), errors.to_numpy(), alpha, "real")
         columns = {"estimate": effects, "std_err": errors, "z": z, "pvalue": 2 * ndtr(-z.abs())}
         return pd.DataFrame(columns | {"lower": lower, "upper": upper})
 
@@ -157,7 +158,9 @@ def marginal_effects(
     for domain in target.domains:
         local = Local(target, parameters, domain)
         sums = functools.partial(_piece_sums, local, designs, changes, shares)
-        values, gradients = functools.reduce(add, threaded_map(sums, pieces(rows)))
+        values, gradients = functools.reduce(
+            add, threaded_map(sums, pieces(rows, len(local.positions)))
+        )
         effects.append(values.T / coverages)
         errors.append(local.errors(values, gradients).T / coverages)
     if np.isnan(errors).any():
@@ -202,7 +205,7 @@ def _refuse_partial_average(
 
     That cannot matter to an effect that is the same on every row, such as a plain slope.
     """
-    is_plain_mean = target.layout.outcome.is_linear and not target.exponentiate
+    is_plain_mean = target.family.index_is_mean
     if target.which == "linear" or (target.which == "population" and is_plain_mean):
         names = [
             name

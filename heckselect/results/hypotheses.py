@@ -9,8 +9,8 @@ import scipy.linalg
 from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.uncertainty import LOADING, Uncertainty
 from heckselect.formula.constraints import parse_constraints
+from heckselect.numerics.types import Floats
 from heckselect.results.inference import Parameters
-from heckselect.types import Floats
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Hypothesis:
         """Whether a zero variance would be rounding. Two domains can truly mirror each other."""
         layout = self.parameters.layout
         end = layout.beta.stop if len(layout.domains) > 1 else layout.gamma.stop
-        return self.parameters.conditioned is None and not self.rows[:, end:].any()
+        return self._uncertainty.is_coarse and not self.rows[:, end:].any()
 
     def wald(self) -> tuple[float, int]:
         """The χ² statistic and its degrees of freedom, which is the rank of the covariance.
@@ -94,19 +94,19 @@ class Hypothesis:
         covariance's own, and not the work of nearly collinear regressors.
         """
         lengths = np.linalg.norm(self.directions, axis=1)
-        left, sizes, right = scipy.linalg.svd(
-            self.directions / lengths[:, None], full_matrices=False, lapack_driver="gesvd"
+        used = np.flatnonzero(self.directions.any(axis=0))
+        covariance = self._uncertainty.covariance[np.ix_(used, used)]
+        basis, r, order = scipy.linalg.qr(
+            self.directions[:, used].T / lengths, mode="economic", pivoting=True
         )
-        distinct = sizes > 1e-13 * sizes.max(initial=0)
-        left, sizes, right = left[:, distinct], sizes[distinct], right[distinct]
-        scaled = self.deviation / lengths
-        contradiction = np.abs(scaled - left @ (scaled @ left)).sum()
+        rank = np.count_nonzero(np.abs(r.diagonal()) > 1e-13)
+        basis, scaled = basis[:, :rank], (self.deviation / lengths)[order]
+        coordinates = scipy.linalg.solve_triangular(r[:rank, :rank], scaled[:rank], trans="T")
+        contradiction = np.abs(scaled - coordinates @ r[:rank]).sum()
 
-        variances, axes = np.linalg.eigh(right @ self._uncertainty.covariance @ right.T)
-        parts = (scaled @ left / sizes) @ axes
-        floor = max(
-            1e-13 * variances.max(initial=0), (self._uncertainty.rounding(right) ** 2).sum()
-        )
+        variances, axes = np.linalg.eigh(basis.T @ covariance @ basis)
+        parts = coordinates @ axes
+        floor = max(1e-13 * variances.max(initial=0), 1e-14 * covariance.trace())
         kept = variances > floor
         if not kept.all() and self._has_lost_digits:
             raise HeckselectError(

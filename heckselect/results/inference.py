@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError
 from heckselect.estimation.ridge import ProfileLikelihood
 from heckselect.estimation.scales import from_working, to_working
 from heckselect.estimation.uncertainty import Uncertainty
-from heckselect.layout import Layout
-from heckselect.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,30 @@ class Parameters:
 
     layout: Layout
     values: Floats
-    covariance: Floats
+    errors: Floats  # NaN where there is none
+    uncertainty: Uncertainty
     status: dict[int, str]  # by position: "fixed", "boundary" or "undetermined"
-    conditioned: Uncertainty | None = None  # unknown for networks, and in files of format 1
     profile: ProfileLikelihood | None = None
+
+    @classmethod
+    def of_reported(
+        cls, layout: Layout, values: Floats, covariance: Floats, status: dict[int, str]
+    ) -> Self:
+        """Where only the reported covariance is known: for networks, and in files of format 1."""
+        errors = np.sqrt(covariance.diagonal())
+        return cls(layout, values, errors, Uncertainty.of_reported(covariance), status)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return self.layout.names + self.layout.derived_names
 
-    @cached_property
-    def errors(self) -> Floats:
-        return np.sqrt(self.covariance.diagonal())
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        return self.conditioned or Uncertainty.of_reported(self.covariance)
+    @property
+    def covariance(self) -> Floats:
+        """A new array, with NaN for the parameters that have no standard error."""
+        covariance = self.uncertainty.reported()
+        for gap, positions in (0, self.errors == 0), (np.nan, np.isnan(self.errors)):
+            covariance[positions] = covariance[:, positions] = gap
+        return covariance
 
     @cached_property
     def is_lacking(self) -> Booleans:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from heckselect.data.dataset import Dataset
+from heckselect.design.layout import Layout
+from heckselect.design.totals import Sizes
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Roles, Variable, array_roles, as_table, describe_variables
-from heckselect.layout import Layout
-from heckselect.types import Floats
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,9 @@ class ModelInfo:
 
     @classmethod
     def of(
-        cls, dataset: Dataset, layout: Layout, counts: Floats, formula: str | None, likelihood: str
+        cls, dataset: Dataset, layout: Layout, counts: Sizes, formula: str | None, likelihood: str
     ) -> "ModelInfo":
-        """`counts` are the rows used, the rows selected, and the rows of each domain."""
-        rows, (nobs, nobs_selected, *sizes) = dataset.rows, map(int, counts)
+        rows = dataset.rows
         weights = {"sampling": rows.weights, "frequency": rows.freq_weights}
         x, z, table = dataset.outcome.design, dataset.selection.design, dataset.table
         roles, intercept = None, "Intercept"
@@ -56,9 +55,9 @@ class ModelInfo:
             formula,
             dataset.outcome_name,
             dataset.selection_name,
-            nobs,
-            nobs_selected,
-            tuple(sizes),
+            int(counts.all),
+            int(counts.selected),
+            tuple(map(int, counts.by_domain)),
             rows.dropped,
             tuple(kind for kind, values in weights.items() if values is not None),
             likelihood,

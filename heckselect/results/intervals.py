@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import threaded_map
 from heckselect.data.dataset import pieces
+from heckselect.numerics.threads import threaded_map
+from heckselect.numerics.types import Floats, Integers
 from heckselect.results.delta import Designs, Local, interval
 from heckselect.results.inference import Parameters
 from heckselect.results.prediction import LinearIndices, Target
-from heckselect.types import Floats, Integers
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +58,7 @@ def predict_with_errors(
                 ]
                 errors[i, j, positions] = local.errors(predicted[j], np.vstack(parts).T)
 
-    list(threaded_map(fill, pieces(designs.valid)))
+    list(threaded_map(fill, pieces(designs.valid, len(by_domain[0].positions))))
     return Prediction(
         target.labelled(values, designs.outcome.index),
         target.labelled(errors, designs.outcome.index),

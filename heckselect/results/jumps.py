@@ -15,7 +15,7 @@ from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, silenced
 from heckselect.formula.expression import column_of
 from heckselect.formula.factors import Factor, complete_rows
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 _STRETCHES, _CELLS, _NARROWINGS = 400, 8, 9
 _SMALLEST_JUMP = 1e-4  # as a share of the term's usual change along a stretch

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import numerics
 from heckselect.data.rows import read_weights
 from heckselect.errors import HeckselectError, check_keywords
 from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.estimation.climb import ancillary_at
 from heckselect.estimation.covariance import theta_covariance
+from heckselect.estimation.estimate import ancillary_at
 from heckselect.estimation.fit import Fit, likelihood_fit
-from heckselect.estimation.likelihood import log_likelihood
 from heckselect.estimation.methods import estimate
+from heckselect.estimation.objective import Objective
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.ridge import profile_likelihood
-from heckselect.estimation.scales import reported_log_likelihood, to_free
+from heckselect.estimation.scales import Reporting, reported_log_likelihood
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
 from heckselect.estimation.smearing import SMEARED_METHODS, smearing
 from heckselect.formula.variables import as_table
+from heckselect.numerics.mixed import dense
+from heckselect.numerics.threads import numerics
 from heckselect.results.base import SelectionResults
 from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
 from heckselect.results.effects import MarginalEffects, marginal_effects
@@ -138,7 +139,7 @@ class HeckmanResults(LinearResults):
             reason=fit.choice.reason,
         )
         parameters = Parameters(
-            layout, report.values, report.covariance, report.status, report.uncertainty
+            layout, report.values, report.errors, report.uncertainty, report.status
         )
         designs = model.dataset.outcome.design, model.dataset.selection.design
         super().__init__(
@@ -176,7 +177,7 @@ class HeckmanResults(LinearResults):
         if value is None:
             if self._run.estimate.ancillary.on_boundary:
                 return math.nan
-            value = log_likelihood(sample, to_free(sample, self._parameters.values))
+            value = Objective.of(sample).value(Reporting(sample).theta(self._parameters.values))
         return reported_log_likelihood(sample, value, self.method == "pooled")
 
     @property
@@ -240,9 +241,8 @@ class HeckmanResults(LinearResults):
         sample, found, size = self._run.sample, self._run.estimate, float(self._fit.n_free)
         to_rows = self.nobs / sample.weight
         if sample.is_composite:
-            size = to_rows * np.vdot(
-                found.moments(False)[0], theta_covariance(sample, found, "HC0")
-            )
+            covariance = dense(theta_covariance(sample, found, "HC0"))
+            size = to_rows * (found.equations.jacobian() * covariance).sum()
         deviance = -2 * self.llf * to_rows
         return deviance + 2 * size, deviance + math.log(self.nobs) * size
 
@@ -272,9 +272,7 @@ class HeckmanResults(LinearResults):
         if higher := higher_maximum(sample, found.theta, found.value, options):
             layout = sample.layout
             ancillary = ancillary_at(layout, higher.x, higher.undetermined)
-            rho = ancillary.values[len(layout.outcome.shared_names) :][
-                : len(layout.names[layout.rho])
-            ]
+            rho = ancillary.values[len(layout.family.shared) :][: len(layout.names[layout.rho])]
             shown = ", ".join(f"{value:.4f}" for value in rho[:6]) + ", ..." * (len(rho) > 6)
             place = " on the boundary" * bool(ancillary.on_boundary)
             yield (

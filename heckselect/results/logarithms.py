@@ -4,10 +4,10 @@ import ast
 from dataclasses import dataclass
 from typing import Literal
 
+from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
 from heckselect.estimation.smearing import Smearing, sign_of_a_level
 from heckselect.results.info import ModelInfo
-from heckselect.sample import Sample
 
 _NATURAL_LOGS = ("log", "np.log", "numpy.log", "math.log")
 
@@ -29,8 +29,8 @@ class Exponentiation:
 
 def objection_to(model: ModelInfo, sample: Sample | None) -> str:
     """An expression speaks for itself. A plain column is judged by its values, if there are any."""
-    if not model.layout.outcome.is_linear:
-        return "it is discrete"
+    if model.layout.family.exponentiated() is None:
+        return "it is not continuous"
     form = "column" if model.formula is None else _form(model.endog_names)
     if form == "other":
         return "it is another expression"

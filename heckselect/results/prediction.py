@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from heckselect.blocks import threaded_map
 from heckselect.data.dataset import Design, pieces
 from heckselect.data.membership import label_name
+from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError, check_choice, check_flag, listing
 from heckselect.estimation.smearing import Smearing
-from heckselect.layout import Layout
+from heckselect.families.base import Family, Range
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.outcomes.base import Outcome
-from heckselect.outcomes.continuous import Exponentiated
-from heckselect.types import Floats, Integers
+from heckselect.numerics.threads import threaded_map
+from heckselect.numerics.types import Floats, Integers
 
 OF_OUTCOME_ONLY = ("population", "linear")
 OF_SELECTION_ONLY = ("selection", "mills")
@@ -69,7 +68,7 @@ class Target:
         check_choice("prediction", which, KINDS)
         check_flag("exponentiate", exponentiate)
         if exponentiate and (
-            not layout.outcome.is_linear or which in (*OF_SELECTION_ONLY, "linear")
+            layout.family.exponentiated() is None or which in (*OF_SELECTION_ONLY, "linear")
         ):
             raise HeckselectError(
                 "`exponentiate` is for the mean of a continuous outcome that is a logarithm."
@@ -90,12 +89,15 @@ class Target:
         return f"the {self.which} prediction{' of exp(outcome)' * self.exponentiate}{domain}"
 
     @property
-    def bounds(self) -> str:
-        """The range of the prediction: "probability", "positive" or "none"."""
-        if self.which == "mills" or self.exponentiate:
-            return "positive"
-        is_mean = self.layout.outcome.is_linear and self.which != "selection"
-        return "none" if is_mean or self.which == "linear" else "probability"
+    def family(self) -> Family:
+        """The one whose predictions these are."""
+        exponentiated = self.layout.family.exponentiated() if self.exponentiate else None
+        return exponentiated or self.layout.family
+
+    @property
+    def bounds(self) -> Range:
+        own: dict[str, Range] = {"mills": "positive", "selection": "probability", "linear": "real"}
+        return own.get(self.which, self.family.prediction_range)
 
     @property
     def uses_outcome(self) -> bool:
@@ -108,7 +110,7 @@ class Target:
     @property
     def labels(self) -> tuple[Any, ...]:
         """One label for each of a domain's predictions. Empty where there is just one."""
-        outcome = self.layout.outcome
+        outcome = self.layout.family
         if self.which == "linear":
             return outcome.levels[1:] if any(outcome.index_labels) else ()
         return outcome.prediction_labels if self.uses_outcome else ()
@@ -125,10 +127,9 @@ class Target:
 
     def evaluate(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
         """One domain's predictions, (labels, rows)."""
-        outcome = Exponentiated() if self.exponentiate else self.layout.outcome
         if self.smearing is not None:
             f = f + self.smearing.log_factor
-        return _predict(outcome, self.which, f, g, shared, rho)
+        return _predict(self.family, self.which, f, g, shared, rho)
 
     def labelled(self, values: Floats, index: pd.Index) -> pd.Series | pd.DataFrame:
         """Label (domains, labels, rows) values."""
@@ -188,7 +189,7 @@ def refuse_unequal_rows(n_outcome: int, n_selection: int) -> None:
 
 
 def _predict(
-    outcome: Outcome, which: str, f: Floats, g: Floats, shared: Floats, rho: Floats
+    outcome: Family, which: str, f: Floats, g: Floats, shared: Floats, rho: Floats
 ) -> Floats:
     match which:
         case "population":

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.blocks import numerics
 from heckselect.errors import HeckselectError, warn
-from heckselect.estimation.climb import Restriction, ancillary_at, climb
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.estimate import ancillary_at
 from heckselect.estimation.fit import Fit
-from heckselect.estimation.pooled import outcome_positions, pooled_derivatives
-from heckselect.estimation.scales import reported_log_likelihood, to_free, to_reported
+from heckselect.estimation.objective import Objective
+from heckselect.estimation.pooled import outcome_positions, pooled_objective
+from heckselect.estimation.scales import Reporting, reported_log_likelihood
 from heckselect.numerics.newton import Maximum
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Floats, Integers
 from heckselect.results.inference import critical_value
-from heckselect.types import Floats, Integers
 
 _GRID = np.r_[-0.99, np.linspace(-0.95, 0.95, 39).round(2), 0.99]
 _EDGE = float(np.arctanh(0.9999))
@@ -35,10 +37,10 @@ class _Slices:
         restriction = restriction.fixing(self.held)
         if self.fit.options.method == "pooled":
             frozen = restriction.fixing(outcome_positions(sample.layout))
-            return climb(sample, start, frozen, objective=pooled_derivatives)
+            return climb(pooled_objective(sample), start, frozen)
         if self.fit.options.method != "mle":
             restriction = restriction.fixing(sample.layout.gamma)
-        return climb(sample, start, restriction)
+        return climb(Objective.of(sample), start, restriction)
 
     def along(self, values: Floats) -> list[Maximum]:
         """Walk outwards from the estimate, so that each climb starts close to its maximum."""
@@ -132,13 +134,13 @@ def profile_rho(fit: Fit, values: Any, domains: list[int]) -> Profile:
         raise HeckselectError("The values of rho for a profile must be numbers inside (-1, 1).")
     params = fit.report.values[: layout.size].copy()
     params[layout.rho] = params[layout.rho].clip(-0.999999, 0.999999)
-    held = layout.rho.start + np.array(domains)
-    slices = _Slices(replace(fit, bootstrap=None), to_free(sample, params), held)
+    held, reporting = layout.rho.start + np.array(domains), Reporting(sample)
+    slices = _Slices(replace(fit, bootstrap=None), reporting.theta(params), held)
     is_pooled = fit.options.method == "pooled"
     rows = np.full((len(grid), 1 + layout.size), np.nan)
     for row, found in zip(rows, slices.along(np.arctanh(grid)), strict=True):
         if found.converged:
             row[0] = reported_log_likelihood(sample, found.value, is_pooled)
-            row[1:] = to_reported(sample, found.x, ancillary_at(layout, found.x))[0][: layout.size]
+            row[1:] = reporting.values(found.x, ancillary_at(layout, found.x))[: layout.size]
     table = pd.DataFrame(rows, pd.Index(grid, name="held rho"), ["llf", *layout.names])
     return Profile(table, params[held[0]] if not np.ptp(params[held]) else np.nan, slices)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.rows import describe_dropped
+from heckselect.design.layout import tagged
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.layout import tagged
 from heckselect.results.hypotheses import Hypothesis
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
@@ -46,7 +46,7 @@ def summarize(
 ) -> Summary:
     tests = [*wald_tests(model, fit, parameters), *findings.tests] if fit.converged else []
     return Summary(
-        model.layout.outcome.title + ", truncated likelihood" * (model.likelihood == "truncated"),
+        model.layout.family.title + ", truncated likelihood" * (model.likelihood == "truncated"),
         fit.alerts,
         tuple(_left_header(model, fit)),
         tuple(_right_header(model, fit, findings)),
@@ -126,8 +126,8 @@ def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
         covariance += f", {count(fit.n_clusters, 'cluster')}"
     n_domains = len(model.layout.domains)
     yield "Outcome:", model.endog_names
-    if model.layout.outcome.description:
-        yield "Levels:", model.layout.outcome.description
+    if model.layout.family.description:
+        yield "Levels:", model.layout.family.description
     selection = textwrap.shorten(model.selection_name, 60, placeholder=" ...")
     yield "Selection:", selection + f" ({n_domains} domains)" * (n_domains > 1)
     yield "Method:", _METHODS.get(fit.method, fit.method)
@@ -151,8 +151,8 @@ def _sections(
     model: ModelInfo, fit: FitInfo, parameters: Parameters, alpha: float
 ) -> Iterator[Section]:
     layout, table = model.layout, parameters.table(alpha)
-    if layout.outcome.is_linear:
-        table.iloc[layout.shared, [2, 3]] = np.nan  # σ = 0 is no hypothesis
+    untested = layout.positions_of(own for own in layout.predictors if not own.link.can_be_zero)
+    table.iloc[untested, table.columns.get_indexer(["z", "pvalue"])] = np.nan
     if not fit.converged:
         table["std_err"] = np.nan
     cells = format_rows(table)
@@ -168,7 +168,7 @@ def _sections(
 
     fold = f"The {len(layout.domains)} selection equations" * (len(layout.domains) > 4)
 
-    for label in layout.outcome.index_labels if layout.outcome_columns else ():
+    for label in layout.family.index_labels if layout.outcome_columns else ():
         yield section(
             f"{tagged('Outcome equation', label)}: {model.endog_names}", layout.outcome_columns
         )
@@ -176,7 +176,7 @@ def _sections(
         who = f"{domain} ({count(size)})" if len(layout.domains) > 1 else model.selection_name
         if layout.selection_columns:
             yield section(f"Selection equation: {who}", layout.selection_columns, fold)
-    title = "Thresholds and errors" if layout.outcome.has_thresholds else "Errors"
+    title = "Thresholds and errors" if layout.family.replaces_intercept else "Errors"
     yield section(title, parameters.names[layout.shared.start :])
 
 

@@ -10,7 +10,7 @@ from heckselect.results.inference import Parameters
 
 def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
     layout = parameters.layout
-    labels, domains = layout.outcome.index_labels, layout.domains
+    labels, domains = layout.family.index_labels, layout.domains
     rows: list[tuple[str, str | None, str | None, str]] = [
         *(
             ("outcome", None, label or None, term)
@@ -23,8 +23,8 @@ def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
             for term in layout.selection_columns
         ),
         *(
-            ("threshold" if layout.outcome.has_thresholds else "scale", None, None, name)
-            for name in layout.outcome.shared_names
+            ("threshold" if layout.family.replaces_intercept else "scale", None, None, name)
+            for name in layout.names[layout.shared]
         ),
         *(("correlation", domain, label or None, "rho") for domain in domains for label in labels),
         *(("mills", domain, None, "lambda") for domain in domains if layout.derived_names),

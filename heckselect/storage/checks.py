@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from heckselect.design.layout import Layout
 from heckselect.estimation.ridge import MOST_CORRELATIONS, MOST_STEPS
-from heckselect.layout import Layout
+from heckselect.numerics.types import Floats
 from heckselect.results.summary import COVARIANCES
 from heckselect.storage.formulas.plain import MAX_VALUES, cells
 from heckselect.storage.results import layout_from_state
 from heckselect.storage.schema import (
+    ContrastState,
     DesignState,
     FactorState,
     FormulaDesignState,
@@ -23,7 +25,6 @@ from heckselect.storage.schema import (
     ResultsState,
     conforms,
 )
-from heckselect.types import Floats
 
 MAX_TERM_CHARACTERS = 100_000
 MAX_EQUATION_CHARACTERS = 1_000_000
@@ -61,10 +62,9 @@ def _require(condition: object, fault: str) -> None:
 
 
 def _check_estimates(state: ResultsState, layout: Layout) -> None:
-    outcome, n_levels = layout.outcome, len(state["levels"])
-    least_levels = 0 if outcome.is_linear else 2
-    _require(n_levels >= least_levels, "its outcome has too few levels")
-    _require(state["outcome"] != "binary" or n_levels == 2, "its outcome has too many levels")
+    n_levels, possible = len(state["levels"]), layout.family.level_counts
+    _require(n_levels >= possible.start, "its outcome has too few levels")
+    _require(n_levels < possible.stop, "its outcome has too many levels")
     _require(0 < len(layout.domains) == len(state["model"]["domain_sizes"]), "its domains differ")
     size = layout.size + len(layout.derived_names)
     _require(
@@ -75,8 +75,18 @@ def _check_estimates(state: ResultsState, layout: Layout) -> None:
     )
     if basis := state["basis"]:
         flat = basis["flat"].shape
-        is_whole = basis["to_reported"].shape == (size, size) and len(flat) == 2
-        _require(is_whole and size == flat[0] >= flat[1], "its basis does not match the estimates")
+        if isinstance(to_reported := basis["to_reported"], dict):
+            is_whole = (
+                to_reported["values"].shape
+                == to_reported["rows"].shape
+                == to_reported["columns"].shape
+            )
+        else:
+            is_whole = to_reported.shape == (size, size)
+        _require(
+            is_whole and len(flat) == 2 and size == flat[0] >= flat[1],
+            "its basis does not match the estimates",
+        )
     if state["exponentiation"] and (smearing := state["exponentiation"]["smearing"]):
         _require(smearing["covariances"].shape == (size,), "its smearing does not match them")
     if profile := state["profile"]:
@@ -156,11 +166,17 @@ def _check_formula(design: FormulaDesignState) -> None:
     _require(n_columns == _n_columns(design), "an equation's terms do not make its columns")
 
 
-def _width(factor: FactorState, contrast: Floats | None) -> int:
+def _width(factor: FactorState, contrast: ContrastState) -> int:
     levels, fault = factor["levels"], "a contrast does not fit its factor"
     if levels is None or contrast is None:
         _require(levels is None and contrast is None, fault)
         return factor["width"]
+    if isinstance(contrast, dict):
+        _require(
+            contrast["columns"].shape == (len(levels),) and 0 < contrast["width"] <= len(levels),
+            fault,
+        )
+        return contrast["width"]
     _require(contrast.shape[1:] == (len(levels),) and len(contrast) and factor["width"] == 1, fault)
     return len(contrast)
 

@@ -17,9 +17,17 @@ from heckselect.formula.design import FormulaDesign
 from heckselect.formula.expression import Expression, parse_closed
 from heckselect.formula.factors import Factor
 from heckselect.formula.functions import BUILTINS
+from heckselect.formula.indicators import Indicators
+from heckselect.numerics.types import Floats
 from heckselect.storage.formulas.compiler import Compiler, ConstantBudget
 from heckselect.storage.formulas.operations import FUNCTIONS
-from heckselect.storage.schema import DesignState, ExpressionState, FactorState, OmissionState
+from heckselect.storage.schema import (
+    ContrastState,
+    DesignState,
+    ExpressionState,
+    FactorState,
+    OmissionState,
+)
 from heckselect.storage.values import UnsavableError, as_loaded
 
 _SHOWN_CHARACTERS = 200
@@ -53,7 +61,9 @@ def design_to_state(design: Design) -> DesignState:
     return {
         "names": design.names,
         "factors": [_factor_to_state(factor, budget) for factor in design.factors.values()],
-        "products": design.products,
+        "products": tuple(
+            tuple((code, _contrast_to_state(own)) for code, own in p) for p in design.products
+        ),
         "where": design.where,
         "omission": omission,
     }
@@ -65,7 +75,25 @@ def design_from_state(state: DesignState, supplied: Mapping[str, Any]) -> Design
         return ArrayDesign(state["names"], state["is_named"], state["argument"], omission)
     budget = ConstantBudget()
     factors = {f["code"]: _factor_from_state(f, supplied, budget) for f in state["factors"]}
-    return FormulaDesign(state["names"], factors, state["products"], state["where"], omission)
+    products = tuple(
+        tuple((code, _contrast_from_state(own)) for code, own in p) for p in state["products"]
+    )
+    return FormulaDesign(state["names"], factors, products, state["where"], omission)
+
+
+def _contrast_to_state(contrast: Floats | Indicators | None) -> ContrastState:
+    if isinstance(contrast, Indicators):
+        return {"width": len(contrast), "columns": contrast.columns}
+    return contrast
+
+
+def _contrast_from_state(state: ContrastState) -> Floats | Indicators | None:
+    if not isinstance(state, dict):
+        return state
+    contrast = Indicators(state["columns"].astype(np.intp, casting="same_kind"))
+    if len(contrast) != state["width"] or contrast.columns.min() < -1:
+        raise ValueError("a contrast's columns are not those that it declares")
+    return contrast
 
 
 def _factor_to_state(factor: Factor, budget: ConstantBudget) -> FactorState:

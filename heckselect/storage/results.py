@@ -6,17 +6,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from heckselect.blocks import numerics
+from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError, import_extra, warn
 from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.estimation.report import with_gaps
 from heckselect.estimation.ridge import ProfileLikelihood, Ridge
 from heckselect.estimation.smearing import SMEARED_METHODS, Smearing
 from heckselect.estimation.uncertainty import Uncertainty
+from heckselect.families.registry import FAMILIES
 from heckselect.formula.variables import Variable
-from heckselect.layout import Layout
-from heckselect.outcomes.registry import OUTCOMES
+from heckselect.numerics.threads import numerics
 from heckselect.results.base import SelectionResults
 from heckselect.results.inference import Parameters
 from heckselect.results.info import Findings, FitInfo, ModelInfo
@@ -90,8 +90,8 @@ def results_to_state(results: Any) -> dict[str, Any]:
         history = {name: np.array(column.tolist()) for name, column in results.history.items()}
         designs, neural = indices.designs, {"indices": indices.state(), "history": history}
     return {
-        "outcome": next(name for name, kind in OUTCOMES.items() if type(layout.outcome) is kind),
-        "levels": layout.outcome.levels,
+        "outcome": next(name for name, kind in FAMILIES.items() if type(layout.family) is kind),
+        "levels": layout.family.levels,
         "columns": (layout.outcome_columns, layout.selection_columns),
         "domains": layout.domains,
         "model": {name: getattr(results._info, name) for name in ModelState.__annotations__},
@@ -110,11 +110,16 @@ def results_to_state(results: Any) -> dict[str, Any]:
 
 
 def _uncertainty_to_state(parameters: Parameters) -> dict[str, Any]:
-    if (known := parameters.conditioned) is None:
+    known = parameters.uncertainty
+    if known.is_coarse:
         return {"covariance": parameters.covariance, "basis": None}
+    to_reported = known.basis
+    if sparse.issparse(to_reported):
+        entries = to_reported.tocoo()
+        to_reported = {"values": entries.data, "rows": entries.row, "columns": entries.col}
     return {
         "covariance": known.covariance,
-        "basis": {"to_reported": known.basis, "flat": known.flat},
+        "basis": {"to_reported": to_reported, "flat": known.flat},
     }
 
 
@@ -126,13 +131,16 @@ def _profile_to_state(profile: ProfileLikelihood | None) -> dict[str, Any] | Non
 
 @numerics
 def _parameters_from_state(layout: Layout, state: ResultsState) -> Parameters:
-    covariance, conditioned, profile = state["covariance"], None, None
-    if basis := state["basis"]:
-        conditioned = Uncertainty(basis["to_reported"], covariance, basis["flat"])
-        covariance = with_gaps(conditioned.reported(), state["status"])
+    covariance, status, profile = state["covariance"], state["status"], None
+    if (basis := state["basis"]) is None:
+        return Parameters.of_reported(layout, state["values"], covariance, status)
+    if isinstance(to_reported := basis["to_reported"], dict):
+        entries = to_reported["values"], (to_reported["rows"], to_reported["columns"])
+        to_reported = sparse.csr_array(entries, covariance.shape)
+    known = Uncertainty(to_reported, covariance, basis["flat"])
     if walks := state["profile"]:
         profile = ProfileLikelihood(tuple(Ridge(**own) for own in walks["ridges"]), walks["scales"])
-    return Parameters(layout, state["values"], covariance, state["status"], conditioned, profile)
+    return Parameters(layout, state["values"], known.errors(status), known, status, profile)
 
 
 def _exponentiation_from_state(
@@ -151,7 +159,7 @@ def _exponentiation_from_state(
 
 
 def layout_from_state(state: ResultsState) -> Layout:
-    outcome = OUTCOMES[state["outcome"]](levels=state["levels"])
+    outcome = FAMILIES[state["outcome"]](levels=state["levels"])
     outcome_columns, selection_columns = state["columns"]
     return Layout(outcome, outcome_columns, selection_columns, state["domains"])
 

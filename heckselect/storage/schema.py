@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Union, final, get_args, get_origin, 
 
 import numpy as np
 
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 Labels = tuple[Hashable, ...]
 Names = tuple[str, ...]
@@ -38,11 +38,21 @@ class OmissionState(TypedDict):
     sizes: Floats
 
 
+class IndicatorsState(TypedDict):
+    """See `Indicators`."""
+
+    width: int
+    columns: np.ndarray
+
+
+ContrastState = Floats | IndicatorsState | None
+
+
 @final
 class FormulaDesignState(TypedDict):
     names: Names
     factors: list[FactorState]
-    products: tuple[tuple[tuple[str, Floats | None], ...], ...]
+    products: tuple[tuple[tuple[str, ContrastState], ...], ...]
     where: str
     omission: OmissionState | None
 
@@ -92,10 +102,18 @@ class FitState(TypedDict):
     reason: str
 
 
+class SparseState(TypedDict):
+    """A square matrix, by its entries."""
+
+    values: Floats
+    rows: np.ndarray
+    columns: np.ndarray
+
+
 class BasisState(TypedDict):
     """Where a result has this, its `covariance` is in the conditioned basis. See `Uncertainty`."""
 
-    to_reported: Floats
+    to_reported: Floats | SparseState
     flat: Floats
 
 

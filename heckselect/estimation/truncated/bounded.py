@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.estimation.truncated.parts import Part
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 _GAPS = np.array([0.03, 0.1, 0.25, 0.5, 1, 2, 4])  # in standard deviations of the outcome
 _N_BOUND_PARAMETERS = 2  # two places, or a side and a place

@@ -1,34 +1,22 @@
 """The specification check: the truncated fit must beat each of its rivals by BIC."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.blocks import Block, Sums
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.sample import Sample
 from heckselect.errors import count
 from heckselect.estimation.truncated.bounded import bounded_fits
-from heckselect.estimation.truncated.objective import domain_objective, own_positions, rough_climb
-from heckselect.estimation.truncated.parts import Part
-from heckselect.estimation.truncated.rivals import (
-    AnyRival,
-    DomainEffects,
-    Rival,
-    SkewNormal,
-    features,
-)
+from heckselect.estimation.truncated.parts import Part, rough_climb
+from heckselect.estimation.truncated.rivals import MEAN, SHAPE, VARIANCE, rivals
 from heckselect.numerics.newton import Maximum
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
-SHAPE = "skewed or heavy-tailed errors"
-VARIANCE = "an error variance that moves with the covariates"
-MEAN = "a mean that bends or depends on the selection covariates"
 BOUND = "an outcome that has natural bounds"
-DOMAINS = "a mean or variance of its own in each domain"
 HEAPED = "many rows share the outcome's lowest or highest value"
 
 _HEAP_ROWS, _HEAP_SHARE = 10, 0.01
@@ -138,11 +126,13 @@ def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> I
         extra = n_parameters - len(fit.x)
         return float(2 * per_weight * (fit.value - value) + extra * np.log(n_rows))
 
-    for departures, rival in _rivals(parts, fit.x):
-        start = rival.start(parts, fit.x)
+    for rival in rivals(parts, fit.x):
+        objective, departures = rival.objective(parts), rival.departures
+        restriction = rival.restriction(objective.layout)
+        start = rival.start_from(objective.layout, parts[0].whole.layout, fit.x)
         if share is not parts and not rival.has_selection:
-            start = rough_climb(partial(rival.objective, share), start, share).x
-        value, size = rough_climb(partial(rival.objective, parts), start, parts).value, len(start)
+            start = rough_climb(rival.objective(share), start, restriction).x
+        value, size = rough_climb(objective, start, restriction).value, len(restriction.leaders)
         if not rival.has_selection and {VARIANCE, MEAN} & set(departures):
             size += max(len(parts[0].z) - 2, 0)  # for the direction that it borrows from the fit
         found = Comparison(rival.has_selection, departures, margin(value, size))
@@ -159,82 +149,24 @@ def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> I
 def unselected_domains(parts: Sequence[Part], theta: Floats) -> list[str]:
     """The domains whose γ and ρ do not earn their place by BIC, given β and σ."""
     sample, names = parts[0].whole, []
-    layout, counts = sample.layout, sample.totals.counts[2:]
+    layout, counts = sample.layout, sample.totals.counts.by_domain
     for name, part, fitted, size in zip(
         layout.domains, parts, theta[layout.by_domain], counts, strict=True
     ):
-        own, without = own_positions(part), fitted.copy()
-        without[own] = 0
-        gain = domain_objective(part, fitted).value - domain_objective(part, without).value
-        if 2 * gain * size / part.sample.weight < len(own) * np.log(size):
+        own, without = part.objective.layout, fitted.copy()
+        without[own.gamma] = without[own.rho] = 0
+        gain = part.objective.value(fitted) - part.objective.value(without)
+        if 2 * gain * size / part.objective.weight < (len(part.z) + 1) * np.log(size):
             names.append(name)
     return names
 
 
-def _rivals(parts: Sequence[Part], theta: Floats) -> Iterator[tuple[tuple[str, ...], AnyRival]]:
-    """Their extra terms follow the fitted selection index: only there can they mimic it."""
-    sample = parts[0].whole
-    x_mean, z_mean = (total / sample.weight for total in sample.blocks.total(_column_sums))
-    direction = _main_direction(sample.layout.split(theta)[1], z_mean)
-    gram = sample.blocks.total(partial(_gram, direction))[0] / sample.weight
-    p, positions = len(parts[0].x), np.arange(len(gram))
-    none = np.zeros((0, len(gram)))
-    sloping, bending = (_new_columns(gram, positions[:1], positions[1:end]) for end in (2, 3))
-    mean = _new_columns(gram, positions[len(gram) - p :], positions[2 : len(gram) - p])
-
-    plain = Rival(False, False, direction, none, none)
-    yield (), plain
-    for base in (plain, replace(plain, has_selection=True)):
-        if len(mean):
-            yield (MEAN,), replace(base, mean=mean)
-        if len(sloping) and not base.has_selection:
-            yield (SHAPE, VARIANCE), replace(plain, has_shape=True, variance=bending)
-            yield (VARIANCE,), replace(plain, variance=sloping)
-        yield (SHAPE,), replace(base, has_shape=True)
-        if len(bending):
-            yield (VARIANCE,), replace(base, variance=bending)
-    for sign in (1, -1):
-        yield (SHAPE,), SkewNormal(sign, x_mean, z_mean)
-    if len(parts) > 1:
-        for n_shifts in (1, 2):
-            yield (DOMAINS,), DomainEffects(plain, x_mean, n_shifts)
-
-
-def _column_sums(block: Block) -> Sums:
-    return block.weigh(block.x).sum(axis=1), block.weigh(block.z).sum(axis=1)
-
-
-def _main_direction(gamma: Floats, mean: Floats) -> Floats:
-    """The first principal axis of the domains' selection slopes, each scaled to length 1."""
-    # The columns of z are orthonormal, so this removes the constant from each index.
-    slopes = gamma - np.outer(gamma @ mean, mean)
-    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
-    slopes = np.where(lengths > 1e-8, slopes / lengths, 0)
-    return np.linalg.svd(slopes)[2][0] if slopes.any() else np.zeros(len(mean))
-
-
-def _gram(direction: Floats, block: Block) -> Sums:
-    columns = features(block, direction)
-    return (block.weigh(columns) @ columns.T,)
-
-
-def _new_columns(gram: Floats, old: np.ndarray, new: np.ndarray) -> Floats:
-    """A map from the features to an orthonormal basis of what `new` ones add to the `old`."""
-    identity = np.eye(len(gram))
-    explained = np.linalg.solve(gram[np.ix_(old, old)], gram[np.ix_(old, new)])
-    residuals = identity[new] - explained.T @ identity[old]
-    variances, axes = np.linalg.eigh(residuals @ gram @ residuals.T)
-    kept = variances > 1e-8
-    return (axes[:, kept] / np.sqrt(variances[kept])).T @ residuals
-
-
 def n_heaped(sample: Sample) -> int:
     """The rows at whichever end of the outcome has more, or 0 if they are few."""
-    to_outcome = np.linalg.inv(sample.basis.outcome)[-1]
 
     def gather(block: Block) -> Sums:
         counts = np.ones(len(block.y)) if block.counts is None else block.counts
-        return [to_outcome[:-1] @ block.x + to_outcome[-1] * block.y], [counts]
+        return [sample.basis.fitted @ block.x + block.y], [counts]
 
     y, counts = map(np.concatenate, sample.blocks.total(gather))
     rounding = 1e-12 * np.abs(y).max()

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
+from heckselect.design.sample import Sample
 from heckselect.errors import SpecificationError, listing
-from heckselect.estimation.climb import likelihood_estimate
+from heckselect.estimation.climb import climb, likelihood_estimate
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.likelihood import log_likelihood
+from heckselect.estimation.objective import Objective
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.scales import to_free
+from heckselect.estimation.scales import Reporting
 from heckselect.estimation.truncated.check import Verdict, check_specification, unselected_domains
-from heckselect.estimation.truncated.objective import final_climb, objective, rough_climb
-from heckselect.estimation.truncated.parts import Part, split_domains, thin
+from heckselect.estimation.truncated.parts import (
+    Part,
+    joint_objective,
+    rough_climb,
+    split_domains,
+    thin,
+)
 from heckselect.estimation.truncated.screen import screen
 from heckselect.estimation.truncated.search import height, search
 from heckselect.numerics.newton import Maximum
-from heckselect.sample import Sample
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 _FINALISTS = 3
 
@@ -51,8 +55,11 @@ def _checked_maximum(
     sample: Sample, parts: list[Part], options: FitOptions
 ) -> tuple[Maximum, Verdict]:
     share = thin(sample, parts)
-    start = _searched(parts, share) if options.start is None else to_free(sample, options.start)
-    maximum = final_climb(parts, start, options.maxiter)
+    start = (
+        _searched(parts, share) if options.start is None else Reporting(sample).theta(options.start)
+    )
+    limits = sample.layout.limits
+    maximum = climb(joint_objective(parts), start.clip(-limits, limits), maxiter=options.maxiter)
     return maximum, check_specification(parts, share, maximum)
 
 
@@ -65,14 +72,15 @@ def _reported(parts: Sequence[Part], maximum: Maximum, verdict: Verdict, message
             "and rho may only fit noise. Do not interpret them or their standard errors."
         )
 
-    value = log_likelihood(sample, maximum.x)
+    objective = Objective.of(sample)
+    value = objective.value(maximum.x)
     penalty = (
         "The estimates maximise the log-likelihood less a weak penalty on selection indices "
         f"below -2 and on |rho| near 1, here {value - maximum.value:.2f}. The standard errors "
         "allow for it, and the log-likelihood shown leaves it out."
     )
     return replace(
-        likelihood_estimate(sample, replace(maximum, value=value)),
+        likelihood_estimate(objective, replace(maximum, value=value)),
         warnings=tuple(warnings),
         notes=(message, penalty) if verdict.passed else (penalty,),
     )
@@ -82,6 +90,5 @@ def _searched(parts: Sequence[Part], share: Sequence[Part]) -> Floats:
     """A share of the rows can misjudge close maxima, so all rows choose among its best."""
     found = search(share)
     if share is not parts:
-        function = partial(objective, parts)
-        found = [rough_climb(function, maximum.x, parts) for maximum in found[:_FINALISTS]]
+        found = [rough_climb(joint_objective(parts), maximum.x) for maximum in found[:_FINALISTS]]
     return max(found, key=height).x

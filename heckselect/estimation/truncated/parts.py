@@ -1,14 +1,25 @@
 """A truncated sample, one domain at a time. Given β and σ, the domains have nothing in common."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from heckselect.blocks import Block, LocalBlocks
-from heckselect.sample import BLOCK_ROWS, Sample
-from heckselect.types import Floats
+from heckselect.design.blocks import Block, LocalBlocks
+from heckselect.design.cutting import BLOCK_ROWS
+from heckselect.design.sample import Sample
+from heckselect.estimation.climb import Restriction, climb
+from heckselect.estimation.objective import Objective
+from heckselect.estimation.truncated.penalties import CorrelationPenalty, IndexPenalty
+from heckselect.families import cases
+from heckselect.families.predictors import Penalty
+from heckselect.numerics.chunks import row_slices
+from heckselect.numerics.mixed import columns_of
+from heckselect.numerics.newton import Maximum
+from heckselect.numerics.types import Floats
 
+_ROUGH, _ROUGH_ITERATIONS = 0.02, 30
 _SHARE_ROWS = 3000
 _SHARE_ROWS_PER_COLUMN = 60
 
@@ -28,17 +39,17 @@ class Part:
     penalty_rate: float
 
     @cached_property
-    def sample(self) -> Sample:
-        """The same rows as a sample with one domain."""
-        pieces = np.array_split(np.arange(len(self.y)), -(-len(self.y) // BLOCK_ROWS))
-        blocks = []
-        for positions in pieces:
-            rows = slice(positions[0], positions[-1] + 1)
-            columns = self.z[:, rows], self.x[:, rows], self.y[rows]
-            everyone = (slice(0, len(positions)),)
-            blocks.append(Block(*columns, everyone, self.weights[rows], None, positions))
-        layout = replace(self.whole.layout, domains=("",))
-        return replace(self.whole, layout=layout).with_blocks(LocalBlocks(blocks))
+    def index_penalty(self) -> IndexPenalty:
+        return IndexPenalty(self.z, self.penalty_rate * self.weights)
+
+    @cached_property
+    def correlation_penalty(self) -> CorrelationPenalty:
+        return CorrelationPenalty(self.penalty_rate * self.weights.sum())
+
+    @cached_property
+    def objective(self) -> Objective:
+        """This domain's own."""
+        return joint_objective([self])
 
     @cached_property
     def shares(self) -> Floats:
@@ -48,8 +59,7 @@ class Part:
     @cached_property
     def outcome(self) -> Floats:
         """The outcome itself, where `y` is its residual. Both are in the same units."""
-        to_outcome = np.linalg.inv(self.whole.basis.outcome)[-1]
-        return self.y + to_outcome[:-1] @ self.x / to_outcome[-1]
+        return self.y + self.whole.basis.fitted @ self.x
 
     def projector(self, columns: Floats) -> Floats:
         """`values @ projector` are the least-squares coefficients of `values` on `columns`."""
@@ -57,15 +67,50 @@ class Part:
         return weighted.T @ np.linalg.pinv(weighted @ columns.T, rcond=1e-10, hermitian=True)
 
 
+def joint_objective(parts: Sequence[Part]) -> Objective:
+    """The truncated log-likelihood of these domains, less their penalties."""
+    penalties: dict[tuple[str, int | None], Penalty] = {}
+    for k, part in enumerate(parts):
+        penalties |= {("selection", k): part.index_penalty, ("rho", k): part.correlation_penalty}
+    layout = parts[0].whole.layout
+    layout = replace(layout, domains=layout.domains[: len(parts)], penalties=penalties)
+    weight = sum(part.weights.sum() for part in parts)
+    return Objective(layout, as_blocks(parts), cases.truncated(layout.family), weight)
+
+
+def as_blocks(parts: Sequence[Part]) -> LocalBlocks:
+    """Each block has rows of one domain only."""
+    blocks = []
+    for k, part in enumerate(parts):
+        for rows in row_slices(len(part.y), BLOCK_ROWS):
+            y, weights = part.y[rows], part.weights[rows]
+            members = tuple(slice(0, len(y) if other == k else 0) for other in range(len(parts)))
+            positions = np.arange(len(y))
+            blocks.append(
+                Block(part.z[:, rows], part.x[:, rows], y, members, weights, weights, positions)
+            )
+    return LocalBlocks(blocks)
+
+
+def rough_climb(
+    objective: Objective, start: Floats, restriction: Restriction | None = None
+) -> Maximum:
+    """A few steps uphill, enough to rank maxima. A climb that fails has the value −∞."""
+    found = climb(objective, start, restriction, tolerance=_ROUGH, maxiter=_ROUGH_ITERATIONS)
+    return found if np.isfinite(found.value) else replace(found, value=-np.inf)
+
+
 def split_domains(sample: Sample) -> list[Part]:
     """Each domain's rows, gathered from all blocks."""
-    row_weight, parts = sample.weight / sample.totals.counts[0], []
-    sizes = zip(sample.totals.weights[2:], sample.totals.counts[2:], strict=True)
+    row_weight, parts = sample.weight / sample.totals.counts.all, []
+    sizes = zip(sample.totals.weights.by_domain, sample.totals.counts.by_domain, strict=True)
     for k, (weight, count) in enumerate(sizes):
 
         def gather(block: Block, k: int = k) -> tuple[list[Floats], ...]:
             weights = block.weigh(np.ones(len(block.y)))
-            return tuple([v[..., block.members[k]]] for v in (block.x, block.z, block.y, weights))
+            return tuple(
+                [columns_of(v, block.members[k])] for v in (block.x, block.z, block.y, weights)
+            )
 
         x, z, y, weights = (np.concatenate(v, axis=-1) for v in sample.blocks.total(gather))
         parts.append(Part(sample, x, z, y, weights, count, row_weight / weight))
@@ -79,7 +124,7 @@ def thin(sample: Sample, parts: list[Part]) -> list[Part]:
     neither on their order nor on whether repeats are written out or counted.
     """
     size = max(_SHARE_ROWS, _SHARE_ROWS_PER_COLUMN * (len(parts[0].x) + len(parts[0].z)))
-    if sample.totals.counts[2:].max() <= size:
+    if sample.totals.counts.by_domain.max() <= size:
         return parts
     return [thinned(part, size) for part in parts]
 

@@ -1,194 +1,157 @@
-"""Models that bend the truncated one, or explain the same data without selection.
+"""The models that bend the truncated one, or explain the same data without selection.
 
-The error e = (y − f)/σ is sinh-arcsinh: u = sinh(δ asinh e − ε) is standard normal, so ε skews
-it and δ below 1 thickens its tails. Selection acts on u, and a row contributes
-
-    log φ(u) + log du/dy + log Φ(g cosh a + u sinh a) − log Φ(g).
-
-Each of f, log σ, ε, log δ, g and a has a design. One with no columns is zero, which removes that
-feature: the truncated model has ε = log δ = 0, and least squares has g = a = 0 as well.
+Their extra terms follow the fitted selection index t: only there can they mimic it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from heckselect.blocks import Block, Sums, add
-from heckselect.estimation.truncated.objective import objective, penalty
-from heckselect.estimation.truncated.parts import Part
-from heckselect.numerics.newton import Point
-from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.outcomes.continuous import Continuous
-from heckselect.types import Floats
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import Layout
+from heckselect.estimation.climb import Restriction
+from heckselect.estimation.objective import Objective
+from heckselect.estimation.truncated.parts import Part, joint_objective
+from heckselect.estimation.truncated.penalties import CorrelationPenalty, IndexPenalty
+from heckselect.families import cases
+from heckselect.families.departures import Departure
+from heckselect.numerics.mixed import dense
+from heckselect.numerics.types import Floats, Integers
 
-_ZERO = np.zeros(1)
+SHAPE = "skewed or heavy-tailed errors"
+VARIANCE = "an error variance that moves with the covariates"
+MEAN = "a mean that bends or depends on the selection covariates"
+DOMAINS = "a mean or variance of its own in each domain"
 
 
 @dataclass(frozen=True)
 class Rival:
-    """Its parameters are β, then those of `mean`, log σ, `variance`, the shape, and each (γ, a).
+    """`mean` and `variance` map a row's `features` to the columns that they add."""
 
-    `mean` and `variance` map a row's `features` to the columns that they add.
-    """
-
-    has_selection: bool
-    has_shape: bool
-    direction: Floats
+    departures: tuple[str, ...]
+    family: Departure
+    direction: Floats  # of t
     mean: Floats
     variance: Floats
+    start: Floats | None = None  # where it is not the truncated fit, or least squares
 
-    def start(self, parts: Sequence[Part], theta: Floats) -> Floats:
-        """The truncated fit θ, or least squares if there is no selection."""
-        beta, gamma, s, a = parts[0].whole.layout.split(theta * self.has_selection)
-        extras = np.zeros(len(self.variance) + 2 * self.has_shape)
-        own = np.hstack((gamma, a)).ravel() if self.has_selection else np.zeros(0)
-        return np.concatenate((beta[0], np.zeros(len(self.mean)), s, extras, own))
+    @property
+    def has_selection(self) -> bool:
+        return self.family.selection == "by domain"
 
-    def objective(self, parts: Sequence[Part], free: Floats) -> Point:
+    def objective(self, parts: Sequence[Part]) -> Objective:
         """The log-likelihood, less the truncated fit's own penalty."""
-        n_own = (len(parts[0].z) + 1) * self.has_selection
-        n_shared = len(free) - n_own * len(parts)
-        total, gradient, hessian = 0.0, np.zeros(len(free)), np.zeros((len(free), len(free)))
-        for k, part in enumerate(parts):
-            own = n_shared + k * n_own + np.arange(n_own)
-            used = np.concatenate((np.arange(n_shared), own))
-            value, score, second = part.sample.blocks.total(partial(self._block, free[used]))
-            if self.has_selection:
-                cost = penalty(part, free[own])
-                value -= cost.value
-                score[n_shared:] -= cost.gradient
-                second[n_shared:, n_shared:] -= cost.hessian
-            total += value
-            gradient[used] += score
-            hessian[used[:, None], used] += second
-        return Point(total, gradient, hessian)
-
-    def _block(self, free: Floats, block: Block) -> Sums:
-        columns = features(block, self.direction)
-        one = columns[:1]
-        shape, selection = one[: self.has_shape], one[: self.has_selection]
-        designs = (
-            np.vstack((block.x, self.mean @ columns)),
-            np.vstack((one, self.variance @ columns)),
-            shape,
-            shape,
-            block.z if self.has_selection else selection,
-            selection,
+        plain = joint_objective(parts)
+        penalties = dict(plain.layout.penalties)
+        if self.family.selection == "constant":
+            rate = sum(part.correlation_penalty.rate for part in parts)
+            penalties["selection", None] = IndexPenalty(np.ones((1, 1)), np.array([rate]))
+            penalties["rho", None] = CorrelationPenalty(rate)
+        layout = replace(
+            plain.layout,
+            family=self.family,
+            outcome_columns=("",) * (len(parts[0].x) + len(self.mean)),
+            other_columns={"variance": ("",) * (1 + len(self.variance))},
+            penalties=penalties,
         )
-        stacked = np.vstack(designs)
-        owner = np.repeat(np.arange(len(designs)), [len(design) for design in designs])
-        indices = (free * (owner == np.arange(len(designs))[:, None])) @ stacked
-        value, first, second = rival_rows(block.y, indices)
-        weighted = block.weigh(stacked)
-        rows = [
-            design @ (weighted * second[i, owner]).T
-            for i, design in enumerate(designs)
-            if len(design)
-        ]
-        return block.weigh(value).sum(), (weighted * first[owner]).sum(axis=1), np.vstack(rows)
+        blocks = plain.blocks.apply(self._with_columns)
+        return Objective(layout, blocks, cases.members_only(self.family), plain.weight)
+
+    def restriction(self, layout: Layout) -> Restriction:
+        """The first domain has no shifts of its own."""
+        shifts = (p for p in layout.of_domain[0] if p.name in self.family.domain_effects)
+        return Restriction.none(layout).fixing(layout.positions_of(shifts))
+
+    def start_from(self, layout: Layout, fitted_layout: Layout, fitted: Floats) -> Floats:
+        theta = np.zeros(layout.size) if self.start is None else self.start
+        if self.has_selection:
+            theta[fitted_layout.beta] = fitted[fitted_layout.beta]
+            theta[layout.gamma], theta[layout.rho] = (
+                fitted[fitted_layout.gamma],
+                fitted[fitted_layout.rho],
+            )
+            theta[layout.shared.start] = fitted[fitted_layout.shared.start]
+        return theta
+
+    def _with_columns(self, block: Block) -> Block:
+        columns = _features(block, self.direction)
+        variance = np.vstack((columns[:1], self.variance @ columns))
+        x = np.vstack((dense(block.x), self.mean @ columns))
+        return replace(block, x=x, other_designs={"variance": variance})
 
 
-@dataclass(frozen=True)
-class SkewNormal:
-    """One constant g and one a for all rows. That is a skewed error, whatever may have caused it.
+def rivals(parts: Sequence[Part], theta: Floats) -> Iterator[Rival]:
+    """Least squares comes first, and then those that most often win on real data."""
+    sample = parts[0].whole
+    x_mean, z_mean = (total / sample.weight for total in sample.blocks.total(_column_sums))
+    direction = _main_direction(sample.layout.split(theta).gamma, z_mean)
+    gram = sample.blocks.total(partial(_gram, direction))[0] / sample.weight
+    n_features = len(gram)
+    one, t, t_squared = np.arange(3)[:, None]
+    z, x = np.split(np.arange(3, n_features), [len(z_mean)])
+    sloping, bending = _new_columns(gram, one, t), _new_columns(gram, one, np.r_[t, t_squared])
+    mean, none = _new_columns(gram, x, np.r_[t_squared, z]), np.zeros((0, n_features))
 
-    Its parameters are β, log σ, g and a.
-    """
+    def rival(
+        departures: tuple[str, ...], family: Departure, mean: Floats = none, variance: Floats = none
+    ) -> Rival:
+        family = replace(
+            family, has_shape=SHAPE in departures, has_variance_equation=bool(len(variance))
+        )
+        return Rival(departures, family, direction, mean, variance)
 
-    sign: int  # of the skew
-    x_mean: Floats  # the columns are orthonormal, so their means are a constant's coefficients
-    z_mean: Floats
-    has_selection = False
-
-    def start(self, parts: Sequence[Part], theta: Floats) -> Floats:
-        """g = 0 and ρ = ±0.75, with the mean and variance of least squares."""
-        rho = 0.75 * self.sign
-        return np.r_[-rho * self.x_mean, np.log(1.25), 0, np.arctanh(rho)]
-
-    def objective(self, parts: Sequence[Part], free: Floats) -> Point:
-        layout, p = parts[0].whole.layout, len(parts[0].x)
-        columns = np.zeros((layout.size, len(free)))
-        columns[layout.beta, :p] = np.eye(p)
-        columns[layout.shared, p] = columns[layout.rho, p + 2] = 1
-        columns[layout.gamma, p + 1] = np.tile(self.z_mean, len(parts))
-        return objective(parts, columns @ free).along(columns)
-
-
-@dataclass(frozen=True)
-class DomainEffects:
-    """No selection, but each domain after the first shifts the mean, and perhaps log σ too.
-
-    Its parameters are β, log σ and then the shifts.
-    """
-
-    least_squares: Rival
-    x_mean: Floats
-    n_shifts: int  # per domain: 1 or 2
-    has_selection = False
-
-    def start(self, parts: Sequence[Part], theta: Floats) -> Floats:
-        return np.zeros(len(self.x_mean) + 1 + self.n_shifts * (len(parts) - 1))
-
-    def objective(self, parts: Sequence[Part], free: Floats) -> Point:
-        size = len(self.x_mean) + 1
-        points: list[Sums] = []
-        shifts = block_diag(self.x_mean[:, None], 1)[:, : self.n_shifts]
-        for part, indicator in zip(parts, np.eye(len(parts)), strict=True):
-            columns = np.hstack((np.eye(size), np.kron(indicator[1:], shifts)))
-            points.append(self.least_squares.objective([part], columns @ free).along(columns))
-        return Point(*reduce(add, points))
+    plain = Departure()
+    yield rival((), plain)
+    for base in (plain, Departure(selection="by domain")):
+        if len(mean):
+            yield rival((MEAN,), base, mean=mean)
+        if len(sloping) and base is plain:
+            yield rival((SHAPE, VARIANCE), plain, variance=bending)
+            yield rival((VARIANCE,), plain, variance=sloping)
+        yield rival((SHAPE,), base)
+        if len(bending):
+            yield rival((VARIANCE,), base, variance=bending)
+    for rho in (0.75, -0.75):
+        # g = 0, with the mean and variance of least squares. The columns are orthonormal, so their
+        # means are a constant's coefficients.
+        start = np.r_[-rho * x_mean, 0, np.log(1.25), np.arctanh(rho)]
+        yield Rival((SHAPE,), Departure(selection="constant"), direction, none, none, start)
+    if len(parts) > 1:
+        for effects in ("mean_shift",), ("mean_shift", "log_sigma_shift"):
+            yield rival((DOMAINS,), Departure(domain_effects=effects))
 
 
-AnyRival = Rival | SkewNormal | DomainEffects
-
-
-def features(block: Block, direction: Floats) -> Floats:
+def _features(block: Block, direction: Floats) -> Floats:
     """1, the index t along `direction`, t², z and x."""
     t = direction @ block.z
-    return np.vstack((np.ones_like(t), t, t * t, block.z, block.x))
+    return np.vstack((np.ones_like(t), t, t * t, dense(block.z), dense(block.x)))
 
 
-def rival_rows(y: Floats, indices: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each row's term, and its derivatives in the `indices` f, log σ, ε, log δ, g and a.
+def _column_sums(block: Block) -> Sums:
+    return block.weigh(block.x).sum(axis=1), block.weigh(block.z).sum(axis=1)
 
-    With r = asinh e and w = δr − ε, log du/dy is log cosh w − log cosh r + log δ − log σ.
-    """
-    f, s, skew, log_delta, g, a = indices
-    precision, delta = np.exp(-s), np.exp(log_delta[0])
-    e = (y - f) * precision
-    r, sech_r = np.arcsinh(e), 1 / np.sqrt(1 + e * e)
-    w = delta * r - skew
-    u, cosh_w = np.sinh(w), np.cosh(w)
-    # Taken at y = 0 and σ = 1, f is −u, so each derivative in it changes sign.
-    normal = Continuous().rows(_ZERO, -u[None], g, _ZERO, a[:1], 2)
-    d_f, d_g, _, d_a = normal.first
-    d_ff, d_fg, _, d_fa, d_gg, _, d_ga, _, _, d_aa = normal.second
-    log_cdf, mills = log_cdf_and_mills(g)
-    value = normal.value + np.log(cosh_w * sech_r) + log_delta - s - log_cdf
 
-    d_w = u / cosh_w - d_f * cosh_w
-    d_ww = d_ff * cosh_w**2 - d_f * u + cosh_w**-2
-    tanh_r = e * sech_r
-    d_r = delta * d_w - tanh_r  # of everything that depends on r
-    r_by = np.stack((-precision * sech_r, -tanh_r))
-    w_by = np.vstack((delta * r_by, np.full_like(r, -1), delta * r))
-    first = np.vstack((d_r * r_by, -d_w, d_w * w_by[3] + 1, d_g - mills, d_a))
-    first[1] -= 1
+def _main_direction(gamma: Floats, mean: Floats) -> Floats:
+    """The first principal axis of the domains' selection slopes, each scaled to length 1."""
+    # The columns of z are orthonormal, so this removes the constant from each index.
+    slopes = gamma - np.outer(gamma @ mean, mean)
+    lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+    slopes = np.where(lengths > 1e-8, slopes / lengths, 0)
+    return np.linalg.svd(slopes)[2][0] if slopes.any() else np.zeros(len(mean))
 
-    second = np.empty((6, 6, len(y)))
-    np.multiply((d_ww * w_by)[:, None], w_by, out=second[:4, :4])
-    second[:2, :2] -= (sech_r**2 * r_by)[:, None] * r_by
-    bend = d_r * sech_r * sech_r * sech_r
-    second[0, 0] -= bend * e * precision**2
-    second[1, 1] += bend * e
-    second[0, 1] = second[1, 0] = second[0, 1] + bend * precision
-    second[3, :2] = second[:2, 3] = second[3, :2] + d_w * w_by[:2]
-    second[3, 3] += d_w * w_by[3]
-    second[4, :4] = second[:4, 4] = -(d_fg * cosh_w) * w_by
-    second[5, :4] = second[:4, 5] = -(d_fa * cosh_w) * w_by
-    second[4, 4], second[5, 5] = d_gg + mills * (mills + g), d_aa
-    second[4, 5] = second[5, 4] = d_ga
-    return value, first, second
+
+def _gram(direction: Floats, block: Block) -> Sums:
+    columns = _features(block, direction)
+    return (block.weigh(columns) @ columns.T,)
+
+
+def _new_columns(gram: Floats, old: Integers, new: Integers) -> Floats:
+    """A map from the features to an orthonormal basis of what `new` ones add to the `old`."""
+    identity = np.eye(len(gram))
+    explained = np.linalg.solve(gram[np.ix_(old, old)], gram[np.ix_(old, new)])
+    residuals = identity[new] - explained.T @ identity[old]
+    variances, axes = np.linalg.eigh(residuals @ gram @ residuals.T)
+    kept = variances > 1e-8
+    return (axes[:, kept] / np.sqrt(variances[kept])).T @ residuals

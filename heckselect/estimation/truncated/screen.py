@@ -7,16 +7,26 @@ screen can only refuse: a sample that gets past it still takes the whole check.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.special import chdtri
 
-from heckselect.blocks import Block, LocalBlocks
 from heckselect.estimation.truncated.check import HEAPED, Comparison, comparisons, n_heaped
-from heckselect.estimation.truncated.objective import objective, rough_climb
-from heckselect.estimation.truncated.parts import Part, split_domains, thinned
-from heckselect.estimation.truncated.search import given_seed, grid_gain, quick_search, seed_of
+from heckselect.estimation.truncated.parts import (
+    Part,
+    as_blocks,
+    joint_objective,
+    rough_climb,
+    split_domains,
+    thinned,
+)
+from heckselect.estimation.truncated.search import (
+    given_seed,
+    grid_gain,
+    pool_seed,
+    quick_search,
+    seed_of,
+)
 
 _N_LEADERS, _N_CHOSEN = 2, 6
 _FEW_ROWS = 1000  # of each domain
@@ -46,7 +56,8 @@ def screen(parts: Sequence[Part]) -> str | None:
     fit = quick_search(small)
     if (rival := _first_winner(comparisons(small, small, fit))) is not None:
         return rival.objection
-    as_pool = objective(small, given_seed(small, np.zeros(p + 1))).value
+    joint = joint_objective(small)
+    as_pool = joint.value(given_seed(small, pool_seed(small)))
     if 2 * (fit.value - as_pool) < chdtri(p + 1, _LEVEL):
         return "it shows no difference between the population and the pool"
 
@@ -58,10 +69,10 @@ def screen(parts: Sequence[Part]) -> str | None:
     chosen = [*leaders, *others][:_N_CHOSEN]
     start = fit.x
     if others:
-        start = given_seed(_together([few[k] for k in chosen]), seed_of(small[0], fit.x))
+        start = given_seed(_together([few[k] for k in chosen]), seed_of(joint, fit.x))
     size = max(_MORE_ROWS // len(chosen), size)
     larger = _together([_counted(parts[k], size) for k in chosen])
-    fit = rough_climb(partial(objective, larger), start, larger)
+    fit = rough_climb(joint_objective(larger), start)
     rival = _first_winner(comparisons(larger, larger, fit))
     return None if rival is None else rival.objection
 
@@ -79,13 +90,6 @@ def _counted(part: Part, size: int) -> Part:
 
 def _together(parts: Sequence[Part]) -> list[Part]:
     """The same rows as a sample of their own."""
-    x, z, y, weights = (
-        np.concatenate([getattr(part, name) for part in parts], axis=-1)
-        for name in ("x", "z", "y", "weights")
-    )
-    rows = np.arange(len(y))
-    members = np.split(rows, np.cumsum([len(part.y) for part in parts[:-1]]))
-    block = Block(z, x, y, tuple(members), weights, weights, rows)
     whole = parts[0].whole
     layout = replace(whole.layout, domains=whole.layout.domains[: len(parts)])
-    return split_domains(replace(whole, layout=layout).with_blocks(LocalBlocks([block])))
+    return split_domains(replace(whole, layout=layout).with_blocks(as_blocks(parts)))

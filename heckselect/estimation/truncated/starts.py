@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.estimation.truncated.objective import correlation_penalty, index_penalty
 from heckselect.estimation.truncated.parts import Part
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 # The mean and standard deviation of g among the members: from selection that is harsh on all
 # rows to selection that touches only one edge of the domain.
@@ -49,7 +48,7 @@ def free_starts(part: Part, per_sign: int) -> list[Start]:
 
 
 def seeded_starts(part: Part, beta: Floats, s: float) -> list[Floats]:
-    """Given β and s = log σ, the best γ and atanh ρ on the grid for each sign of ρ."""
+    """Given β and s = log σ, the θ with the best γ and atanh ρ on the grid for each sign of ρ."""
     f = beta @ part.x
     gamma = _selection_rules(part, part.y - f)
     g = gamma @ part.z
@@ -59,7 +58,7 @@ def seeded_starts(part: Part, beta: Floats, s: float) -> list[Floats]:
     for sign in (1, -1):
         of_sign = np.where((np.sign(_SEEDED_RHO) == sign)[:, None], values, -np.inf)
         j, i = np.unravel_index(of_sign.argmax(), values.shape)
-        starts.append(np.r_[gamma[i], np.arctanh(_SEEDED_RHO[j])])
+        starts.append(np.r_[beta, gamma[i], s, np.arctanh(_SEEDED_RHO[j])])
     return starts
 
 
@@ -68,9 +67,9 @@ def _values(
 ) -> Floats:
     """The objective for each row of `g`."""
     a = np.arctanh([rho])
-    rows = part.whole.outcome.rows(part.y, f[None], g, np.array([s]), a, 0).value - log_cdf
-    costs = index_penalty(g)[0] + correlation_penalty(a)[0]
-    return np.nan_to_num((rows - part.penalty_rate * costs) @ part.weights, nan=-np.inf)
+    rows = part.whole.family.rows(part.y, f[None], g, np.array([s]), a, 0).value - log_cdf
+    costs = part.index_penalty.values(g) + part.correlation_penalty(a).value
+    return np.nan_to_num(rows @ part.weights - costs, nan=-np.inf)
 
 
 def _best_by_direction(values: Floats) -> np.ndarray:

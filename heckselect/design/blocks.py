@@ -1,16 +1,17 @@
 """Rows in blocks that fit the processor's cache, and sums over them."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter, methodcaller
 from typing import Any, Protocol
 
 import numpy as np
 
-from heckselect.numerics.threads import numerics as numerics
+from heckselect.numerics.mixed import DesignMatrix, columns_of, concatenate
+from heckselect.numerics.progress import count_pass
 from heckselect.numerics.threads import threaded_map
-from heckselect.progress import count_pass
-from heckselect.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers, Positions
 
 Sums = tuple[Any, ...]  # numbers, arrays, or anything else that adds
 
@@ -19,22 +20,29 @@ Sums = tuple[Any, ...]  # numbers, arrays, or anything else that adds
 class Block:
     """n rows stored by column, of which the first m are selected."""
 
-    z: Floats  # (selection regressors, n)
-    x: Floats  # (outcome regressors, m)
+    z: DesignMatrix  # (selection regressors, n)
+    x: DesignMatrix  # (outcome regressors, m)
     y: Floats  # (m,)
-    members: tuple[slice | Integers, ...]  # each domain's rows
+    members: tuple[Positions, ...]  # each domain's rows
     weights: Floats | None  # (n,): sampling weights times frequency weights
     counts: Floats | None  # (n,): frequency weights
     positions: Integers  # (n,): each row's key for looking up its cluster
     number: int = 0  # unique among a model's blocks, so that each can have its own seed
+    groups: Integers | None = None  # (n,): where given, no other block has a row of these groups
+    other_designs: Mapping[str, DesignMatrix] = field(default_factory=dict)  # (regressors, n)
 
-    def weigh(self, values: Floats, rows: slice | Integers = slice(None)) -> Floats:
-        """Values for `rows`, along the last axis, times those rows' weights."""
+    @property
+    def selected(self) -> slice:
+        return slice(0, len(self.y))
+
+    def design(self, name: str) -> DesignMatrix:
+        if name in self.other_designs:
+            return self.other_designs[name]
+        return self.x if name == "outcome" else self.z
+
+    def weigh(self, values: Any, rows: Positions = slice(None)) -> Any:
+        """Values or a design for `rows`, times those rows' weights."""
         return values if self.weights is None else values * self.weights[rows]
-
-
-def columns_of(matrix: Floats, rows: slice | Integers) -> Floats:
-    return matrix[:, rows] if isinstance(rows, slice) else matrix.take(rows, axis=1)
 
 
 def rows_of(block: Block, kept: Booleans) -> Block:
@@ -45,28 +53,37 @@ def rows_of(block: Block, kept: Booleans) -> Block:
         slice(0, len(selected)) if isinstance(own, slice) else new_row[own[kept[own]]]
         for own in block.members
     )
-    weights, counts = (None if w is None else w[rows] for w in (block.weights, block.counts))
-    z, x, y = columns_of(block.z, rows), columns_of(block.x, selected), block.y[selected]
-    return Block(z, x, y, members, weights, counts, block.positions[rows], block.number)
+    return Block(
+        z=columns_of(block.z, rows),
+        x=columns_of(block.x, selected),
+        y=block.y[selected],
+        members=members,
+        weights=None if block.weights is None else block.weights[rows],
+        counts=None if block.counts is None else block.counts[rows],
+        positions=block.positions[rows],
+        number=block.number,
+        groups=None if block.groups is None else block.groups[rows],
+        other_designs={name: columns_of(own, rows) for name, own in block.other_designs.items()},
+    )
 
 
 def thin(stride: int, block: Block) -> Block:
-    """Every `stride`th row."""
-    return rows_of(block, np.arange(len(block.positions)) % stride == 0)
+    """Every `stride`th row, or group of rows."""
+    if block.groups is None:
+        return rows_of(block, np.arange(len(block.positions)) % stride == 0)
+    return rows_of(block, np.unique(block.groups, return_inverse=True)[1] % stride == 0)
 
 
 def join(blocks: Sequence[Block]) -> Block:
     """One block with the rows of several."""
     sizes = [len(block.y) for block in blocks]
 
-    def by_row(parts: Sequence[Floats]) -> Floats:
-        selected = [part[..., :size] for part, size in zip(parts, sizes, strict=True)]
-        unselected = [part[..., size:] for part, size in zip(parts, sizes, strict=True)]
-        return np.concatenate(selected + unselected, axis=-1)
-
-    def optional(parts: Sequence[Floats | None]) -> Floats | None:
-        present = [part for part in parts if part is not None]
-        return by_row(present) if present else None
+    def by_row(read: Callable[[Block], Any]) -> Any:
+        if read(blocks[0]) is None:
+            return None
+        selected = [columns_of(read(block), block.selected) for block in blocks]
+        others = [columns_of(read(block), slice(len(block.y), None)) for block in blocks]
+        return concatenate(selected + others)
 
     starts = np.cumsum([0, *sizes[:-1]])
     members = tuple(
@@ -76,14 +93,18 @@ def join(blocks: Sequence[Block]) -> Block:
         for own in zip(*(block.members for block in blocks), strict=True)
     )
     return Block(
-        z=by_row([block.z for block in blocks]),
-        x=np.hstack([block.x for block in blocks]),
+        z=by_row(attrgetter("z")),
+        x=concatenate([block.x for block in blocks]),
         y=np.concatenate([block.y for block in blocks]),
         members=members,
-        weights=optional([block.weights for block in blocks]),
-        counts=optional([block.counts for block in blocks]),
-        positions=by_row([block.positions for block in blocks]),
+        weights=by_row(attrgetter("weights")),
+        counts=by_row(attrgetter("counts")),
+        positions=by_row(attrgetter("positions")),
         number=blocks[0].number,
+        groups=by_row(attrgetter("groups")),
+        other_designs={
+            name: by_row(methodcaller("design", name)) for name in blocks[0].other_designs
+        },
     )
 
 

@@ -1,25 +1,28 @@
 """A binary outcome: the probit model with selection."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from heckselect.errors import HeckselectError, listing
+from heckselect.families.base import Draw, Family, Response
+from heckselect.families.levels import read_levels
 from heckselect.numerics.bivariate import log_bivariate_cdf
 from heckselect.numerics.chunks import by_chunks
+from heckselect.numerics.jets import RowTerms
 from heckselect.numerics.normal import NUMPY, log_cdf_and_mills
-from heckselect.outcomes.base import Outcome, RowTerms
-from heckselect.outcomes.levels import read_levels
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 
-class Binary(Outcome):
+class Binary(Family):
     """y = 1 if f + u > 0, where u is standard normal with correlation ρ to the selection error."""
 
     title = "Probit model with selection"
+    prediction_range = "probability"
+    level_counts = range(2, 3)
 
     @classmethod
-    def encode(cls, values: Any, name: str) -> tuple[Self, Floats]:
+    def encode(cls, values: Response, name: str) -> tuple[Self, Floats]:
         levels, codes = read_levels(values, name)
         seen = np.flatnonzero(np.bincount(codes.astype(np.intp)))
         levels = tuple(levels[code] for code in seen)
@@ -47,6 +50,10 @@ class Binary(Outcome):
     ) -> RowTerms:
         """log Φ₂(qf, g; qρ), with q = 2y − 1."""
         return RowTerms(*log_bivariate_cdf(f[0], g, correlations[0], 2 * y - 1, order, xp))
+
+    def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
+        u = rng.standard_normal(f.shape[1:])
+        return Draw(1 * (f[0] + u > 0), u)
 
     def population(self, f: Floats, shared: Floats) -> Floats:
         return NUMPY.special.ndtr(f)

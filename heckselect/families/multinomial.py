@@ -1,12 +1,17 @@
 """An unordered outcome: the multinomial probit model with selection."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from heckselect.errors import HeckselectError
+from heckselect.families.base import CORRELATION_LIMIT, Draw, Family, Response
+from heckselect.families.binary import Binary
+from heckselect.families.levels import check_classes, read_levels
+from heckselect.numerics.jets import RowTerms
 from heckselect.numerics.normal import NUMPY, SQRT_HALF
 from heckselect.numerics.orthant import (
     choice_probabilities,
@@ -15,10 +20,7 @@ from heckselect.numerics.orthant import (
     selected_choice_probabilities,
 )
 from heckselect.numerics.quadrature import constant
-from heckselect.outcomes.base import Outcome, RowTerms
-from heckselect.outcomes.binary import Binary
-from heckselect.outcomes.levels import check_classes, read_levels
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 MOST_CLASSES = 5000
 # A row's Hessian grows with the square of the number of classes.
@@ -26,7 +28,7 @@ MOST_CLASSES_FOR_HESSIAN = 50
 
 
 @dataclass(frozen=True)
-class Multinomial(Outcome):
+class Multinomial(Family):
     """y is the class with the largest f_j + ε_j, where the ε_j are independent standard normals.
 
     The first class is the base: f_0 = 0, and ρ_0 makes the correlations with the selection error
@@ -37,24 +39,26 @@ class Multinomial(Outcome):
     resolution: float = 1.0  # multiplies the number of nodes in each integral
 
     title = "Multinomial probit model with selection"
+    prediction_range = "probability"
+    level_counts = range(2, MOST_CLASSES + 1)
 
     @classmethod
-    def encode(cls, values: Any, name: str) -> tuple[Self, Floats]:
+    def encode(cls, values: Response, name: str) -> tuple[Self, Floats]:
         levels, codes = read_levels(values, name)
         check_classes(levels, codes, name, MOST_CLASSES)
         return cls(levels), codes
 
     @property
-    def correlation_limit(self) -> float:  # type: ignore[override]
+    def correlation_limit(self) -> float:
         """With three classes or more, the quadrature is trusted up to a strength of 0.99."""
-        return Outcome.correlation_limit if len(self.levels) == 2 else math.atanh(0.99)
+        return CORRELATION_LIMIT if len(self.levels) == 2 else math.atanh(0.99)
 
     @property
     def index_labels(self) -> tuple[str, ...]:
         return tuple(map(str, self.levels[1:]))
 
     @property
-    def prediction_labels(self) -> tuple[Any, ...]:
+    def prediction_labels(self) -> tuple[Hashable, ...]:
         return self.levels
 
     @property
@@ -142,6 +146,19 @@ class Multinomial(Outcome):
 
     def strength(self, rho: Floats) -> float:
         return float(np.linalg.norm(_with_base(rho)))
+
+    def coarse(self) -> Self:
+        """Half the quadrature nodes give gradients to about 1e-3."""
+        return replace(self, resolution=0.5)
+
+    def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
+        errors = rng.standard_normal((len(self.levels), f.shape[1]))
+        chosen = (errors + np.pad(f, ((1, 0), (0, 0)))).argmax(axis=0)
+        return Draw(chosen, _with_base(self.example_correlations()) @ errors)
+
+    def example_correlations(self) -> Floats:
+        loadings = np.linspace(-1, 1, len(self.levels))
+        return loadings[1:] / np.linalg.norm(loadings)
 
     def population(self, f: Floats, shared: Floats) -> Floats:
         if len(self.levels) == 2:

@@ -1,31 +1,37 @@
 """An ordered outcome: the ordered probit model with selection."""
 
-from typing import Any, Self
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from heckselect.errors import HeckselectError, listing
+from heckselect.families.base import Draw, Family, Response
+from heckselect.families.levels import check_classes, read_levels
+from heckselect.families.predictors import Predictor
 from heckselect.numerics.bivariate import log_bivariate_cdf
 from heckselect.numerics.chunks import by_chunks
+from heckselect.numerics.jets import RowTerms
 from heckselect.numerics.normal import LOG_SQRT_2PI, NUMPY, log_cdf_and_mills
 from heckselect.numerics.quadrature import constant, legendre, redo_rows
-from heckselect.outcomes.base import Outcome, RowTerms
-from heckselect.outcomes.levels import check_classes, read_levels
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
 
 MOST_LEVELS = 50
 # An interval that holds less than this share of its tail is integrated, not subtracted.
 NARROW = 0.03
 
 
-class Ordered(Outcome):
+class Ordered(Family):
     """y = j if c_j < f + u ≤ c_{j+1}, where u is standard normal, c_0 = −∞ and c_J = ∞."""
 
     title = "Ordered probit model with selection"
-    has_thresholds = True
+    prediction_range = "probability"
+    level_counts = range(2, MOST_LEVELS + 1)
+    replaces_intercept = True
 
     @classmethod
-    def encode(cls, values: Any, name: str) -> tuple[Self, Floats]:
+    def encode(cls, values: Response, name: str) -> tuple[Self, Floats]:
         if not isinstance(values, np.ndarray) and not values.ordered:
             if values.categories.dtype.kind not in "biuf":
                 raise HeckselectError(
@@ -39,12 +45,15 @@ class Ordered(Outcome):
         check_classes(levels, codes, name, MOST_LEVELS)
         return cls(levels), codes
 
-    @property
-    def shared_names(self) -> tuple[str, ...]:
-        return tuple(f"cut{number}" for number in range(1, len(self.levels)))
+    @cached_property
+    def shared(self) -> tuple[Predictor, ...]:
+        return tuple(Predictor(f"cut{number}") for number in range(1, len(self.levels)))
+
+    def free_shared(self, natural: Floats) -> Floats:
+        return natural if (np.diff(natural) > 0).all() else np.full_like(natural, np.nan)
 
     @property
-    def prediction_labels(self) -> tuple[Any, ...]:
+    def prediction_labels(self) -> tuple[Hashable, ...]:
         return self.levels
 
     @property
@@ -124,6 +133,17 @@ class Ordered(Outcome):
             row = slice(cut, cut + 1)
             second += [cut_cut[row], cut_next[:-1][row], zeros[cut + 2 :], cut_a[row]]
         return RowTerms(value, first, xp.concat((*second, aa)))
+
+    def _centre(self, values: Sequence[Floats]) -> float:
+        return float(np.median(values[2:-1]))
+
+    def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
+        u = rng.standard_normal(f.shape[1:])
+        return Draw(shared.searchsorted(f[0] + u), u)
+
+    def example_shared(self) -> Floats:
+        """Classes of equal size, if f and the error each have variance 1."""
+        return np.sqrt(2) * NUMPY.special.ndtri(np.arange(1, len(self.levels)) / len(self.levels))
 
     def population(self, f: Floats, shared: Floats) -> Floats:
         """Φ(c_{j+1} − f) − Φ(c_j − f), from the tail in which it does not cancel."""

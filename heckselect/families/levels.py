@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.errors import HeckselectError, listing
-from heckselect.types import Floats
+from heckselect.numerics.types import Floats
 
 # More fractional values than this are measurements, not codes.
 MOST_FRACTIONS = 20

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
-from heckselect.blocks import numerics
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
 from heckselect.data.dataset import Dataset, refuse_domain_effects
 from heckselect.data.rows import RowOptions
 from heckselect.data.table import is_dask
+from heckselect.design.sample import Sample, build_sample
+from heckselect.design.totals import refuse_without_contrast
 from heckselect.errors import (
     HeckselectError,
     check_choice,
@@ -21,18 +22,18 @@ from heckselect.estimation.choice import Choice, choose
 from heckselect.estimation.covariance import Clusters
 from heckselect.estimation.fit import run_fit
 from heckselect.estimation.options import covariance_type, fit_options
+from heckselect.families.base import Family
+from heckselect.families.binary import Binary
+from heckselect.families.continuous import Continuous
+from heckselect.families.multinomial import Multinomial
+from heckselect.families.ordered import Ordered
 from heckselect.formula.build import caller_scope, dataset_from_formula
 from heckselect.numerics.newton import MAX_ITERATIONS
-from heckselect.outcomes.base import Outcome
-from heckselect.outcomes.binary import Binary
-from heckselect.outcomes.continuous import Continuous
-from heckselect.outcomes.multinomial import Multinomial
-from heckselect.outcomes.ordered import Ordered
-from heckselect.progress import Progress
+from heckselect.numerics.progress import Progress
+from heckselect.numerics.threads import numerics
 from heckselect.results.info import ModelInfo
 from heckselect.results.linear import HeckmanResults
 from heckselect.results.logarithms import Exponentiation, objection_to
-from heckselect.sample import Sample, build_sample, refuse_without_contrast
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (
@@ -72,7 +73,7 @@ class SelectionModel:
         stated, `fit()` maximises it.
     """
 
-    outcome_type: ClassVar[type[Outcome]]
+    family_type: ClassVar[type[Family]]
     partitioned: Any = None  # the Dask data frame, where `data` is one
 
     def __init__(
@@ -124,7 +125,7 @@ class SelectionModel:
         options = RowOptions(weights, freq_weights, missing)
         model, scope = cls.__new__(cls), caller_scope()
         if not is_dask(data):
-            thresholds = cls.outcome_type.has_thresholds
+            thresholds = cls.family_type.replaces_intercept
             model._load(
                 dataset_from_formula(formula, data, scope, options, thresholds=thresholds),
                 formula,
@@ -138,7 +139,7 @@ class SelectionModel:
         from heckselect.partitioned.build import build_partitioned
 
         with Progress(True):
-            parts = build_partitioned(formula, data, scope, options, cls.outcome_type)
+            parts = build_partitioned(formula, data, scope, options, cls.family_type)
         model.dataset, model.sample, model.partitioned = parts
         model.formula, model.likelihood = formula, likelihood
         return model
@@ -148,13 +149,13 @@ class SelectionModel:
         check_keywords(cls.__name__, unknown, _MODEL_KEYWORDS)
         if likelihood is not None:
             check_choice("likelihood", likelihood, ("censored", "truncated"))
-        if likelihood == "truncated" and not cls.outcome_type.is_linear:
+        if likelihood == "truncated" and likelihood not in cls.family_type.estimators:
             raise HeckselectError('likelihood="truncated" needs a continuous outcome.')
 
     def _load(self, dataset: Dataset, formula: str | None, likelihood: str | None) -> None:
         self.formula, self.likelihood = formula, likelihood
         build = partial(
-            build_sample, outcome_type=self.outcome_type, truncated=likelihood == "truncated"
+            build_sample, family_type=self.family_type, truncated=likelihood == "truncated"
         )
         self.dataset, self.sample = omitting_collinear(dataset, build)
 
@@ -244,8 +245,9 @@ class SelectionModel:
             'cov_type="opg"': cov_type == "opg",
         }
         if method is None:
-            refuse_domain_effects(self.dataset.selection_in_outcome)
             stated = [option for option, is_given in needs_likelihood.items() if is_given]
+            if not stated:
+                refuse_domain_effects(self.dataset.selection_in_outcome)
             choice = choose(sample, stated, self._names_an_exclusion)
         else:
             choice = Choice(method)
@@ -279,25 +281,25 @@ class SelectionModel:
 class Heckman(SelectionModel):
     """A continuous outcome, y = x'β + σu, seen where z'γ_k + η_k > 0, with corr(u, η_k) = ρ_k."""
 
-    outcome_type = Continuous
+    family_type = Continuous
 
 
 class HeckmanProbit(SelectionModel):
     """A binary outcome, y = 1 where x'β + u > 0, under the same selection as `Heckman`."""
 
-    outcome_type = Binary
+    family_type = Binary
 
 
 class HeckmanOrderedProbit(SelectionModel):
     """An ordered outcome: x'β + u falls between two thresholds. There is no intercept."""
 
-    outcome_type = Ordered
+    family_type = Ordered
 
 
 class HeckmanMultinomialProbit(SelectionModel):
     """An unordered outcome: the class with the highest x'β_j + u_j. The first class is the base."""
 
-    outcome_type = Multinomial
+    family_type = Multinomial
 
 
 heckmprobit = HeckmanMultinomialProbit.from_formula

@@ -1,35 +1,35 @@
 """A continuous outcome with normal errors: Heckman's own model."""
 
-from typing import Any, Self
+from collections.abc import Sequence
 
 import numpy as np
 
-from heckselect.errors import HeckselectError, listing
+from heckselect.families.base import Draw, Family
+from heckselect.families.binary import Binary
+from heckselect.families.links import LOG
+from heckselect.families.predictors import Predictor
+from heckselect.numerics.jets import RowTerms
 from heckselect.numerics.normal import LOG_SQRT_2PI, NUMPY, log_cdf_and_mills
-from heckselect.outcomes.base import Outcome, RowTerms
-from heckselect.types import Array, Floats, Namespace
+from heckselect.numerics.types import Array, Floats, Namespace
+
+_SIGMA = Predictor("sigma", link=LOG, has_units=True)
 
 
-class Continuous(Outcome):
+class Continuous(Family):
     """y = f + σu, where u is standard normal and has correlation ρ with the selection error."""
 
     title = "Heckman selection model"
-    is_linear = True
-
-    @classmethod
-    def encode(cls, values: Any, name: str) -> tuple[Self, Floats]:
-        if not isinstance(values, np.ndarray):
-            if values.categories.dtype.kind not in "biuf":
-                raise HeckselectError(
-                    f"The outcome `{name}` holds labels ({listing(values.categories, 4)}), not "
-                    "numbers. Convert it, or use heckprobit, heckoprobit or heckmprobit."
-                )
-            values = np.asarray(values, dtype=float)
-        return cls(), values
+    estimators = (*Family.estimators, "twostep", "truncated")
+    index_is_mean = True
+    derived_name = "lambda"
 
     @property
-    def shared_names(self) -> tuple[str, ...]:
-        return ("sigma",)
+    def shared(self) -> tuple[Predictor, ...]:
+        return (_SIGMA,)
+
+    def derived(self, shared: Floats, rho: Floats) -> tuple[Floats, Floats]:
+        """λ = ρσ."""
+        return shared[0] * rho, np.concatenate((rho[:, None], shared[0] * np.eye(len(rho))), axis=1)
 
     def rows(
         self,
@@ -72,12 +72,20 @@ class Continuous(Outcome):
         by_s_and_a = (d_us * u_s, d_ua * u_s, mills * t - delta_a * t_a)
         return RowTerms(value, first, xp.stack(by_f + by_g + by_s_and_a))
 
-    def natural_shared(self, free: Floats) -> tuple[Floats, Floats]:
-        sigma = np.exp(free)
-        return sigma, sigma
+    def shape_moments(self, y: Floats, values: Sequence[Floats], by_f: Floats) -> Floats:
+        """The third and fourth Legendre polynomials of F(y | x, s = 1), which is uniform."""
+        f, g, s, a = values
+        u = (y - f) * np.exp(-s)
+        level = 2 * Binary().conditional(u[None], g, np.zeros(0), -np.tanh([a]))[0] - 1
+        square = level * level
+        return np.stack((level * (2.5 * square - 1.5), (4.375 * square - 3.75) * square + 0.375))
 
-    def free_shared(self, natural: Floats) -> Floats:
-        return np.log(natural)
+    def exponentiated(self) -> Family:
+        return Exponentiated()
+
+    def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
+        u = rng.standard_normal(f.shape[1:])
+        return Draw(f[0] + shared[0] * u, u)
 
     def population(self, f: Floats, shared: Floats) -> Floats:
         return f
@@ -89,6 +97,9 @@ class Continuous(Outcome):
 
 class Exponentiated(Continuous):
     """Predicts exp(y), for an outcome that is a logarithm."""
+
+    prediction_range = "positive"
+    index_is_mean = False
 
     def population(self, f: Floats, shared: Floats) -> Floats:
         """E[exp y | x] = exp(f + σ²/2)."""

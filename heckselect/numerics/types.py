@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[Any]
 Integers: TypeAlias = NDArray[Any]
 Booleans: TypeAlias = NDArray[Any]
+Positions: TypeAlias = slice | Integers
+Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse one, which has no stubs
 
 # An array of any library, and that library's array-API namespace with `special` added.
 Array: TypeAlias = Any

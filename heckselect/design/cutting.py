@@ -1,0 +1,158 @@
+"""Copy a dataset's rows into blocks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.data.dataset import Dataset
+from heckselect.design.blocks import Block, LocalBlocks, Sums, add
+from heckselect.design.conditioning import Basis, OutcomeColumns, column_squares, gram_matrices
+from heckselect.design.layout import Layout
+from heckselect.design.totals import block_totals
+from heckselect.numerics.mixed import DesignMatrix
+from heckselect.numerics.threads import threaded_map
+from heckselect.numerics.types import Floats, Integers, Positions
+
+BLOCK_ROWS = 32_768
+
+
+class _Share(NamedTuple):
+    """The rows of one block."""
+
+    selected: Integers  # positions in the dataset, ascending
+    unselected: Integers
+    y: Floats
+
+
+@dataclass(frozen=True)
+class Cutter:
+    dataset: Dataset
+    layout: Layout
+    y: Floats  # of the selected rows, as the family codes them
+    groups: Integers | None = None  # a number for each row; a group's rows share a block
+
+    def cut(
+        self, stride: int = 1, basis: Basis | None = None, *, with_sums: bool = True
+    ) -> tuple[LocalBlocks, Sums]:
+        """Raw blocks of every `stride`th row, with their `gram_matrices` and `block_totals`.
+
+        Given a basis, conditioned blocks, with `column_squares` in place of the Gram matrices.
+        """
+        shares, n_levels = list(self._shares(stride)), len(self.layout.family.levels)
+        stores = self._stores(shares)
+
+        def make(number: int) -> tuple[Block, Sums]:
+            share, (x, z) = shares[number], stores[number]
+            if basis is None:
+                block = self._block(number, share, x, z)
+                sums = gram_matrices(block) if with_sums else ()
+            else:
+                assert x is not None and z is not None
+                raw = self._block(number, share, np.empty_like(x), np.empty_like(z))
+                block = basis.condition(raw, whole := replace(raw, x=x, z=z))
+                sums = column_squares(whole)
+            return block, sums + block_totals(n_levels, block)
+
+        blocks, total = [], None
+        for block, sums in threaded_map(make, range(len(shares))):  # Gram matrices are large
+            blocks.append(block)
+            total = sums if total is None else add(total, sums)
+        assert total is not None
+        return LocalBlocks(blocks), total
+
+    def _shares(self, stride: int) -> Iterator[_Share]:
+        rows = self.dataset.rows
+        selected = rows.members[0] if len(rows.members) == 1 else rows.selected.nonzero()[0]
+        unselected = (rows.used ^ rows.selected).nonzero()[0]
+        selected, unselected, y = selected[::stride], unselected[::stride], self.y[::stride]
+        n_blocks = _n_blocks(self.layout, len(selected) + len(unselected))
+        if self.groups is None:
+            for i in range(n_blocks):
+                own, other = _part(len(selected), i, n_blocks), _part(len(unselected), i, n_blocks)
+                yield _Share(selected[own], unselected[other], y[own])
+            return
+        # A group goes to the block that its first row would be in, were the rows sorted by group.
+        sizes = np.bincount(self.groups[np.r_[selected, unselected]])
+        homes = (sizes.cumsum() - sizes) * n_blocks // sizes.sum()
+        of_selected, of_unselected = homes[self.groups[selected]], homes[self.groups[unselected]]
+        for i in np.unique(homes[sizes > 0]):
+            is_here = of_selected == i
+            yield _Share(selected[is_here], unselected[of_unselected == i], y[is_here])
+
+    def _stores(self, shares: list[_Share]) -> list[tuple[Floats | None, Floats | None]]:
+        """Room for each block's dense x and z, in one allocation each, which gets large pages."""
+        x_sizes = [len(share.selected) for share in shares]
+        z_sizes = [len(share.selected) + len(share.unselected) for share in shares]
+        x_width = OutcomeColumns.of(self.layout).width
+        z_width = len(self.layout.selection_columns)
+        dataset, may_be_sparse = self.dataset, self.layout.is_sparse
+        x_store = _pieces(x_width, x_sizes, may_be_sparse and dataset.outcome.design.is_sparse)
+        z_store = _pieces(z_width, z_sizes, may_be_sparse and dataset.selection.design.is_sparse)
+        return list(zip(x_store, z_store, strict=True))
+
+    def _block(self, number: int, share: _Share, x: Floats | None, z: Floats | None) -> Block:
+        """Fills x and z. Where one is None, its design is sparse."""
+        dataset, rows, columns = self.dataset, self.dataset.rows, OutcomeColumns.of(self.layout)
+        positions = np.concatenate((share.selected, share.unselected))
+        outcome: DesignMatrix
+        if x is None:
+            outcome = columns.around(dataset.outcome.mixed(share.selected), share.y)
+        else:
+            outcome, x[: columns.regressors.start], x[columns.regressors.stop :] = x, 1, share.y
+            dataset.outcome.filler.fill(share.selected, x[columns.regressors])
+        if z is not None:
+            dataset.selection.filler.fill(positions, z)
+        counts = None if rows.freq_weights is None else rows.freq_weights[positions]
+        weights = counts
+        if rows.weights is not None:
+            weights = rows.weights[positions] * (1 if counts is None else counts)
+        members: tuple[Positions, ...] = (slice(0, len(share.y)),)
+        if len(rows.members) > 1:
+            members = tuple(_found_in(share.selected, domain) for domain in rows.members)
+        return Block(
+            z=dataset.selection.mixed(positions) if z is None else z,
+            x=outcome,
+            y=share.y,
+            members=members,
+            weights=weights,
+            counts=counts,
+            positions=positions,
+            number=number,
+            groups=None if self.groups is None else self.groups[positions],
+        )
+
+
+def _n_blocks(layout: Layout, n_rows: int) -> int:
+    """Rows are fewer where a row's Hessian or scores are large, or its likelihood is slow."""
+    share = min(1 / layout.n_indices**2, 100 / len(layout.family.predictors) ** 2)
+    if layout.is_sparse:  # a sparse matrix for each block costs more than the cache saves
+        share *= 2
+    else:
+        share = min(share, 800 / layout.size, 50 / layout.by_domain.shape[1])
+    most = max(64, int(BLOCK_ROWS * share))
+    # An even number suits two threads, and enough of them keep the threads' temporaries small.
+    wanted = min(most, max(n_rows / 6, most / 2))
+    return 1 if n_rows <= most else 2 * math.ceil(n_rows / (2 * wanted))
+
+
+def _part(size: int, number: int, n_parts: int) -> slice:
+    return slice(size * number // n_parts, size * (number + 1) // n_parts)
+
+
+def _pieces(width: int, sizes: list[int], is_sparse: bool) -> Iterator[Floats | None]:
+    store, start = np.empty(0 if is_sparse else width * sum(sizes)), 0
+    for size in sizes:
+        yield None if is_sparse else store[start : start + width * size].reshape(width, size)
+        start += width * size
+
+
+def _found_in(positions: Integers, wanted: Integers) -> Integers:
+    """Where the ascending `positions` hold one of the ascending `wanted`."""
+    if not len(positions):
+        return positions
+    wanted = wanted[wanted.searchsorted(positions[0]) : wanted.searchsorted(positions[-1], "right")]
+    places = positions.searchsorted(wanted)
+    return places[positions[places] == wanted]

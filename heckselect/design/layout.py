@@ -1,0 +1,156 @@
+"""A model's predictors in order: where each parameter stands, and what it is called."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from heckselect.families.base import Family
+from heckselect.families.predictors import Penalty, Predictor, Role
+from heckselect.numerics.mixed import Piece, assemble
+from heckselect.numerics.types import Floats, Integers, Matrix
+
+
+class Parts(NamedTuple):
+    """Views of a vector with one element per parameter."""
+
+    beta: Floats  # (indices, columns)
+    gamma: Floats  # (domains, columns)
+    shared: Floats
+    rho: Floats  # (domains, indices)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order is by role, and within a role by domain: β, each γ_k, the shared ones, each ρ_k."""
+
+    family: Family
+    outcome_columns: tuple[str, ...]
+    selection_columns: tuple[str, ...]
+    domains: tuple[str, ...]
+    other_columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by design
+    # By a predictor's name and domain.
+    penalties: Mapping[tuple[str, int | None], Penalty] = field(default_factory=dict)
+    is_sparse: bool = False  # a design has sparse columns, so matrices over the parameters are too
+
+    @cached_property
+    def predictors(self) -> tuple[Predictor, ...]:
+        """The family's predictors, those of a domain once for each, with their places."""
+        columns = {"outcome": self.outcome_columns, "selection": self.selection_columns}
+        columns |= self.other_columns
+        placed, start = [], 0
+        for (_, per_domain), run in groupby(
+            self.family.predictors, attrgetter("role", "per_domain")
+        ):
+            together = list(run)
+            for domain in range(len(self.domains)) if per_domain else [None]:
+                for predictor in together:
+                    own = replace(
+                        predictor,
+                        domain=domain,
+                        columns=() if predictor.design is None else columns[predictor.design],
+                        start=start,
+                        penalty=self.penalties.get((predictor.name, domain)),
+                    )
+                    placed.append(own)
+                    start += own.size
+        return tuple(placed)
+
+    @cached_property
+    def of_domain(self) -> tuple[tuple[Predictor, ...], ...]:
+        """For each domain, the predictors in its terms, in the family's order."""
+        by_key = {predictor.key: predictor for predictor in self.predictors}
+        return tuple(
+            tuple(
+                by_key[p.name, p.label, k if p.per_domain else None] for p in self.family.predictors
+            )
+            for k in range(len(self.domains))
+        )
+
+    @cached_property
+    def by_domain(self) -> Integers:
+        """For each domain, the positions of the parameters in its terms."""
+        return np.array([self.positions_of(predictors) for predictors in self.of_domain])
+
+    @cached_property
+    def size(self) -> int:
+        return self.predictors[-1].positions.stop
+
+    @cached_property
+    def n_indices(self) -> int:
+        return len(self.family.index_labels)
+
+    @cached_property
+    def beta(self) -> slice:
+        return self._of_role(Role.OUTCOME)
+
+    @cached_property
+    def gamma(self) -> slice:
+        return self._of_role(Role.SELECTION)
+
+    @cached_property
+    def shared(self) -> slice:
+        return self._of_role(Role.SHARED)
+
+    @cached_property
+    def rho(self) -> slice:
+        return self._of_role(Role.DEPENDENCE)
+
+    @property
+    def derived(self) -> slice:
+        """Of what is reported after the parameters, such as each λ."""
+        return slice(self.size, self.size + len(self.derived_names))
+
+    def _of_role(self, role: Role) -> slice:
+        start = sum([own.size for own in self.predictors if own.role < role])
+        return slice(start, start + sum([own.size for own in self.predictors if own.role == role]))
+
+    def positions_of(self, predictors: Iterable[Predictor]) -> Integers:
+        positions = [i for own in predictors for i in range(own.start, own.start + own.size)]
+        return np.array(positions, dtype=np.intp)
+
+    def split(self, values: Floats) -> Parts:
+        return Parts(
+            values[self.beta].reshape(self.n_indices, -1),
+            values[self.gamma].reshape(len(self.domains), -1),
+            values[self.shared],
+            values[self.rho].reshape(len(self.domains), -1),
+        )
+
+    @cached_property
+    def positions(self) -> Parts:
+        return self.split(np.arange(self.size))
+
+    @cached_property
+    def limits(self) -> Floats:
+        """The largest size that each free parameter may reach."""
+        return np.array([own.limit for own in self.predictors for _ in range(own.size)])
+
+    def matrix(self, pieces: Iterable[Piece]) -> Matrix:
+        """A square matrix over the parameters, which is the sum of these pieces."""
+        return assemble((self.size, self.size), pieces, is_sparse=self.is_sparse)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        names: list[str] = []
+        for own in self.predictors:
+            name = tagged(own.name, self._tag(own.domain), own.label)
+            names += [name] if own.design is None else [f"{name}.{c}" for c in own.columns]
+        return tuple(names)
+
+    @cached_property
+    def derived_names(self) -> tuple[str, ...]:
+        name, domains = self.family.derived_name, range(len(self.domains))
+        return tuple(tagged(name, self._tag(k)) for k in domains) if name else ()
+
+    def _tag(self, domain: int | None) -> str:
+        return self.domains[domain] if domain is not None and len(self.domains) > 1 else ""
+
+
+def tagged(name: str, *tags: str) -> str:
+    """Such as `rho[A,2]`. Empty tags are left out."""
+    return f"{name}[{','.join(filter(None, tags))}]" if any(tags) else name

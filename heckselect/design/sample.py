@@ -1,0 +1,141 @@
+"""A dataset as the estimators see it: conditioned blocks, and the totals that describe them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from heckselect.data.dataset import OUTCOME, Dataset
+from heckselect.data.limits import refuse_too_large
+from heckselect.data.value_labels import refuse_partly_labelled
+from heckselect.design.blocks import Blocks, Sums
+from heckselect.design.conditioning import Basis, find_basis
+from heckselect.design.cutting import Cutter
+from heckselect.design.layout import Layout
+from heckselect.design.totals import Sizes, Totals, block_totals, refuse_unusable
+from heckselect.errors import HeckselectError
+from heckselect.families.base import Family
+from heckselect.numerics.threads import numerics
+from heckselect.numerics.types import Floats, Integers
+
+_PILOT_ROWS = 40_000
+_PILOT_ROWS_PER_COLUMN = 25
+
+
+@dataclass(frozen=True)
+class Sample:
+    layout: Layout
+    blocks: Blocks
+    basis: Basis
+    totals: Totals
+    has_sampling_weights: bool
+    truncated: bool  # the likelihood is conditional on selection
+    pilot: "Sample | None" = None  # a small share of a large sample, for start values
+
+    @property
+    def family(self) -> Family:
+        return self.layout.family
+
+    @property
+    def weight(self) -> float:
+        return self.totals.weights.all
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether the objective is something other than the likelihood of independent rows."""
+        return self.has_sampling_weights or len(self.layout.domains) > 1
+
+    @property
+    def outcome_scale(self) -> float:
+        return self.basis.outcome_scale
+
+    def with_blocks(self, blocks: Blocks) -> "Sample":
+        """The same model on other rows or weights, conditioned in the same way."""
+        totals = Totals.of(blocks.total(partial(block_totals, len(self.family.levels))))
+        return replace(self, blocks=blocks, totals=totals, pilot=None)
+
+
+@numerics
+def build_sample(
+    dataset: Dataset, family_type: type[Family], *, truncated: bool, groups: Integers | None = None
+) -> Sample:
+    """`groups` numbers each of the dataset's rows, if a group's rows must share a block."""
+    family, y = encode_response(dataset, family_type)
+    layout = layout_of(dataset, family)
+    if truncated:  # its search needs dense columns
+        layout = replace(layout, is_sparse=False)
+    refuse_too_large(
+        {dataset.outcome_name: layout.beta.stop + len(family.shared)},
+        {"selection": len(layout.selection_columns) + layout.n_indices - 1},
+        dataset.selection_name,
+        len(layout.domains),
+    )
+    cutter = Cutter(dataset, layout, y, groups)
+    return _with_pilot(cutter, truncated) or condition_sample(
+        layout, *cutter.cut(), dataset, truncated
+    )
+
+
+def layout_of(dataset: Dataset, family: Family) -> Layout:
+    x, z = dataset.outcome.design, dataset.selection.design
+    is_sparse = x.is_sparse or z.is_sparse
+    return Layout(family, x.names, z.names, dataset.rows.domains, is_sparse=is_sparse)
+
+
+def encode_response(dataset: Dataset, family_type: type[Family]) -> tuple[Family, Floats]:
+    # Classes may have labels on some numbers only, as a scale has at its two ends.
+    if not family_type.has_levels() and not isinstance(dataset.response, np.ndarray):
+        refuse_partly_labelled(dataset.outcome_name, dataset.response, OUTCOME)
+    return family_type.encode(dataset.response, dataset.outcome_name)
+
+
+def condition_sample(
+    layout: Layout, raw: Blocks, sums: Sums, dataset: Dataset, truncated: bool
+) -> Sample:
+    """Check and condition raw blocks, given their `gram_matrices` and `block_totals`."""
+    x_gram, z_gram, *sizes = sums
+    totals = Totals.of(tuple(sizes))
+    refuse_unusable(totals, layout, dataset, truncated)
+    basis = find_basis(raw, (x_gram, z_gram), totals.weights, layout, dataset.outcome_name)
+    has_sampling_weights = dataset.rows.weights is not None
+    return Sample(
+        layout, raw.apply(basis.condition), basis, totals, has_sampling_weights, truncated
+    )
+
+
+def _with_pilot(cutter: Cutter, truncated: bool) -> Sample | None:
+    """Condition a large sample by its pilot's basis, as it is copied: that saves two passes.
+
+    None if the pilot is too small, would split groups, or misses a rare level or an outlier.
+    """
+    dataset, layout, rows = cutter.dataset, cutter.layout, cutter.dataset.rows
+    by_domain = np.array([len(members) for members in rows.members])
+    stride = pilot_stride(layout, Sizes(int(np.count_nonzero(rows.used)), len(cutter.y), by_domain))
+    if stride is None or cutter.groups is not None:
+        return None
+    try:
+        pilot = condition_sample(layout, *cutter.cut(stride), dataset, truncated)
+    except HeckselectError:
+        return None
+    blocks, (x_squares, z_squares, *sizes) = cutter.cut(basis=pilot.basis)
+    totals = Totals.of(tuple(sizes))
+    mean_squares = np.r_[x_squares / totals.weights.selected, z_squares / totals.weights.all]
+    if not (np.abs(np.log10(mean_squares)) < 1).all():
+        return None
+    return replace(pilot, blocks=blocks, totals=totals, pilot=pilot)
+
+
+def pilot_stride(layout: Layout, rows: Sizes) -> int | None:
+    """Every how many rows to take for start values, if a share of the rows can give them."""
+    if layout.is_sparse:  # a share would miss levels
+        return None
+    smallest = min(rows.by_domain.min(), rows.all - rows.by_domain.max())
+    most = min(smallest / len(layout.selection_columns), rows.selected / (layout.beta.stop + 1))
+    stride = int(
+        min(max(rows.all / _PILOT_ROWS, 11), rows.all / 4000, most / _PILOT_ROWS_PER_COLUMN)
+    )
+    # Panels repeat every few rows, and a stride that shares a factor would see one wave only.
+    while math.gcd(stride, 2 * 3 * 5 * 7) > 1 and stride > 0:
+        stride -= 1
+    return stride if stride > 10 else None

@@ -1,0 +1,93 @@
+"""How much data there is, and the refusal of too little."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from heckselect.data.dataset import Dataset
+from heckselect.data.rows import describe_dropped
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import Layout
+from heckselect.errors import HeckselectError, count
+from heckselect.numerics.types import Floats
+
+
+class Sizes(NamedTuple):
+    all: float
+    selected: float
+    by_domain: Floats
+
+
+class Totals(NamedTuple):
+    rows: Sizes
+    counts: Sizes  # rows times their frequency weights
+    weights: Sizes  # and times their sampling weights
+    levels: Floats  # the weight of each level of a discrete outcome
+
+    @classmethod
+    def of(cls, sums: Sums) -> Self:
+        """From the sum of `block_totals`."""
+        *sizes, levels = sums
+        rows, counts, weights = (Sizes(own[0], own[1], own[2:]) for own in sizes)
+        return cls(rows, counts, weights, levels)
+
+
+def block_totals(n_levels: int, block: Block) -> Sums:
+    parts = (slice(None), block.selected, *block.members)
+    rows = np.array([len(block.positions[part]) for part in parts], dtype=float)
+    counts, weights = (
+        rows if values is None else np.array([values[part].sum() for part in parts])
+        for values in (block.counts, block.weights)
+    )
+    levels: Floats = np.zeros(0)
+    if n_levels:
+        by_row = block.weigh(np.ones(len(block.y)), block.selected)
+        levels = np.bincount(block.y.astype(np.intp), by_row, n_levels)
+    return rows, counts, weights, levels
+
+
+def refuse_unusable(totals: Totals, layout: Layout, dataset: Dataset, truncated: bool) -> None:
+    """Refuse selections that leave nothing to contrast, or too little to estimate from."""
+    n_rows, n_selected, sizes = totals.counts
+    after = _after_dropping(dataset)
+    if len(sizes) == 1 and not truncated:  # with several, the pooled estimator needs no contrast
+        refuse_without_contrast(totals, layout, dataset)
+    if truncated and n_selected < n_rows:
+        raise HeckselectError(
+            f'likelihood="truncated" is for samples with no unselected rows, but there are '
+            f"{int(n_rows - n_selected):,}. The default likelihood makes use of them."
+        )
+    for domain, size in zip(layout.domains, sizes, strict=True):
+        who = _membership(layout, domain)
+        needed = len(layout.selection_columns) + layout.n_indices
+        if size < needed:
+            raise HeckselectError(
+                f"Too few rows are {who}{after}: {count(size)}, too small for the {needed} "
+                "parameters of its selection. Use fewer selection terms, or merge small domains."
+            )
+    needed = layout.beta.stop + len(layout.family.shared) + len(sizes) * layout.n_indices
+    if n_selected <= needed:
+        raise HeckselectError(
+            f"Too few rows are selected{after}: {count(n_selected)} for the {needed} parameters "
+            "of the outcome equation and its correlations. Use fewer terms."
+        )
+
+
+def refuse_without_contrast(totals: Totals, layout: Layout, dataset: Dataset) -> None:
+    """Refuse a domain that holds every row, which leaves its probit nothing to fit."""
+    for domain, size in zip(layout.domains, totals.counts.by_domain, strict=True):
+        if size == totals.counts.all:
+            raise HeckselectError(
+                f"Every row is {_membership(layout, domain)}{_after_dropping(dataset)}, so "
+                f"`{dataset.selection_name}` has nothing to contrast. Include the unselected rows. "
+                'If there are none, and the outcome is continuous, see likelihood="truncated".'
+            )
+
+
+def _membership(layout: Layout, domain: str) -> str:
+    return f"in the domain `{domain}`" if len(layout.domains) > 1 else "selected"
+
+
+def _after_dropping(dataset: Dataset) -> str:
+    dropped = dataset.rows.dropped
+    return f" once incomplete rows are dropped ({describe_dropped(dropped)})" if dropped else ""

@@ -1,0 +1,230 @@
+"""A likelihood over blocks, less its penalties. This is the only chain rule.
+
+The objective is a sum over domains. For each, a case gives its rows' terms and their derivatives
+in the predictors, and the predictors' designs carry those to the coefficients.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from heckselect.design.blocks import Block, Blocks, Sums
+from heckselect.design.layout import Layout
+from heckselect.design.sample import Sample
+from heckselect.families import cases
+from heckselect.families.cases import Case
+from heckselect.families.predictors import Key, Predictor
+from heckselect.numerics.jets import RowTerms
+from heckselect.numerics.mixed import DesignMatrix, Piece, columns_of, cross, dense, stack_scaled
+from heckselect.numerics.newton import Point
+from heckselect.numerics.products import scaled_cross
+from heckselect.numerics.types import Booleans, Floats, Positions
+
+# For each predictor, what multiplies its design to give each row's unweighted score.
+RowFunctions = dict[Key, Floats]
+
+
+@dataclass(frozen=True)
+class Objective:
+    layout: Layout
+    blocks: Blocks
+    cases: tuple[Case, ...]
+    weight: float  # of all rows
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        """The sample's own likelihood."""
+        likelihood = cases.truncated if sample.truncated else cases.censored
+        return cls(sample.layout, sample.blocks, likelihood(sample.family), sample.weight)
+
+    def value(self, theta: Floats) -> float:
+        (value,) = self.blocks.total(partial(_block_value, self.layout, self.cases, theta))
+        return float(value) - sum(cost.value for _, cost in self._costs(theta))
+
+    def __call__(self, theta: Floats) -> Point:
+        """The value, score and Hessian, from one pass over the rows."""
+        layout = self.layout
+        by_block = _sparse_derivatives if layout.is_sparse else _dense_derivatives
+        value, score, hessian = self.blocks.total(partial(by_block, layout, self.cases, theta))
+        if not layout.is_sparse:
+            score, hessian = _over_all_parameters(layout, score, hessian)
+        if not layout.penalties:
+            return Point(value, score, hessian)
+        costs = list(self._costs(theta))
+        for own, cost in costs:
+            value -= cost.value
+            score[own] -= cost.gradient
+        return Point(
+            value, score, hessian - layout.matrix((own, own, c.hessian) for own, c in costs)
+        )
+
+    def row_functions(self, theta: Floats) -> Callable[[Block], RowFunctions]:
+        """Penalties belong to no row, so they have no part in these."""
+        return partial(_row_functions, self.layout, self.cases, theta)
+
+    def _costs(self, theta: Floats) -> Iterator[tuple[slice, Point]]:
+        for own in self.layout.predictors:
+            if own.penalty is not None:
+                yield own.positions, own.penalty(theta[own.positions])
+
+
+class _Evaluated(NamedTuple):
+    """One case of one domain, in one block. The terms are not weighted."""
+
+    domain: int
+    case: Case
+    predictors: tuple[Predictor, ...]
+    rows: Positions
+    designs: list[DesignMatrix | None]  # on those rows; None for a constant
+    terms: RowTerms
+
+
+def predictor_values(
+    predictors: Sequence[Predictor], theta: Floats, block: Block, rows: Positions
+) -> tuple[list[DesignMatrix | None], list[Floats]]:
+    """Each predictor's design on these rows, and its value."""
+    on_rows: dict[str | None, DesignMatrix | None] = {None: None}
+    designs, values = [], []
+    for own in predictors:
+        if own.design not in on_rows:
+            assert own.design is not None
+            on_rows[own.design] = columns_of(block.design(own.design), rows)
+        designs.append(design := on_rows[own.design])
+        values.append(theta[own.start] if design is None else theta[own.positions] @ design)
+    return designs, values
+
+
+def row_scores(
+    layout: Layout, functions: Callable[[Block], RowFunctions], block: Block
+) -> DesignMatrix:
+    """Each row's unweighted estimating functions: (parameters, rows)."""
+    by_key = functions(block)
+    scaled = [
+        (own.positions, None if own.design is None else block.design(own.design), by_key[own.key])
+        for own in layout.predictors
+        if own.key in by_key
+    ]
+    return stack_scaled(layout.size, len(block.positions), scaled)
+
+
+def chain(designs: Sequence[DesignMatrix | None], first: Floats, second: Floats) -> Floats:
+    """From weighted derivatives in the predictors to their sums in the coefficients.
+
+    The designs are dense. The result has the Hessian from the diagonal down, and then the score.
+    """
+    while designs and designs[-1] is None:
+        designs = designs[:-1]
+    matrices = [
+        np.ones((1, first.shape[1])) if design is None else dense(design) for design in designs
+    ]
+    n_constants = len(first) - len(matrices)
+    size = sum(map(len, matrices)) + n_constants
+    lower, start = np.zeros((size + 1, size)), 0
+    for i, matrix in enumerate(matrices):
+        curvatures, second = second[: len(first) - i], second[len(first) - i :]
+        later = list(zip(matrices[i:], curvatures, strict=False))
+        vectors = [*curvatures[len(later) :], first[i]]
+        lower[start:, start : start + len(matrix)] = scaled_cross(later, vectors, matrix)
+        start += len(matrix)
+    if n_constants:
+        lower[start:size, start:].T[_upper(n_constants)] = second.sum(axis=1)
+        lower[size, start:] = first[len(matrices) :].sum(axis=1)
+    return lower
+
+
+def _evaluate(
+    layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block, order: int
+) -> Iterator[_Evaluated]:
+    for k, members in enumerate(block.members):
+        for case in likelihood:
+            rows, unwanted = (members, None) if case.is_member else _outside(members)
+            if not len(block.positions[rows] if isinstance(rows, slice) else rows):
+                continue
+            predictors = layout.of_domain[k][case.uses]
+            designs, values = predictor_values(predictors, theta, block, rows)
+            terms = case.terms(block.y[rows], values, order)
+            for part in terms[: 1 + order] if unwanted is not None else ():
+                part[..., unwanted] = 0
+            yield _Evaluated(k, case, predictors, rows, designs, terms)
+
+
+def _outside(members: Positions) -> tuple[Positions, Positions | None]:
+    """The rows to evaluate for a domain's non-members, and those among them to leave out.
+
+    With many domains, evaluating every row costs less than picking out the non-members.
+    """
+    return (
+        (slice(members.stop, None), None) if isinstance(members, slice) else (slice(None), members)
+    )
+
+
+def _block_value(layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block) -> Sums:
+    found = _evaluate(layout, likelihood, theta, block, order=0)
+    return (sum(block.weigh(own.terms.value, own.rows).sum() for own in found),)
+
+
+def _row_functions(
+    layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
+) -> RowFunctions:
+    functions: RowFunctions = {}
+    for own in _evaluate(layout, likelihood, theta, block, order=1):
+        for predictor, slopes in zip(own.predictors, own.terms.first, strict=True):
+            if predictor.key not in functions:
+                n_rows = len(block.y if predictor.design == "outcome" else block.positions)
+                functions[predictor.key] = np.zeros(n_rows)
+            functions[predictor.key][own.rows] += slopes
+    return functions
+
+
+def _dense_derivatives(
+    layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
+) -> Sums:
+    """Each domain's derivatives in its own parameters, so the cost is linear in the domains."""
+    n_domains, size = layout.by_domain.shape
+    value, scores, lowers = 0.0, np.zeros((n_domains, size)), np.zeros((n_domains, size, size))
+    for own in _evaluate(layout, likelihood, theta, block, order=2):
+        values, first, second = (block.weigh(part, own.rows) for part in own.terms)
+        sums = chain(own.designs, first, second)
+        start = sum([earlier.size for earlier in layout.of_domain[0][: own.case.uses.start]])
+        used = slice(start, start + sums.shape[1])
+        value += values.sum()
+        scores[own.domain, used] += sums[-1]
+        lowers[own.domain, used, used] += sums[:-1]
+    return value, scores, lowers
+
+
+def _over_all_parameters(layout: Layout, scores: Floats, lowers: Floats) -> tuple[Floats, Floats]:
+    hessians = np.where(_upper(scores.shape[1]), lowers.transpose(0, 2, 1), lowers)
+    if len(scores) == 1:
+        return scores[0], hessians[0]
+    own, size = layout.by_domain, layout.size
+    cells = own[:, :, None] * size + own[:, None, :]
+    hessian = np.bincount(cells.ravel(), hessians.ravel(), size * size).reshape(size, size)
+    return np.bincount(own.ravel(), scores.ravel(), size), hessian
+
+
+def _sparse_derivatives(
+    layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
+) -> Sums:
+    value, score, pieces = 0.0, np.zeros(layout.size), list[Piece]()
+    for own in _evaluate(layout, likelihood, theta, block, order=2):
+        values, first, second = (block.weigh(part, own.rows) for part in own.terms)
+        value += values.sum()
+        designs = [np.ones((1, len(values))) if d is None else d for d in own.designs]
+        places = [predictor.positions for predictor in own.predictors]
+        for place, design, slopes in zip(places, designs, first, strict=True):
+            score[place] += design @ slopes
+        for i, j, curvatures in zip(*np.triu_indices(len(designs)), second, strict=True):
+            piece = cross(designs[i], designs[j] * curvatures)
+            pieces.append((places[i], places[j], piece))
+            if i != j:
+                pieces.append((places[j], places[i], piece.T))
+    return value, score, layout.matrix(pieces)
+
+
+@cache
+def _upper(size: int) -> Booleans:
+    return np.tri(size, dtype=bool).T

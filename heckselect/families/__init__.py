@@ -1,0 +1,1 @@
+"""The kinds of outcome: each one's predictors, likelihood, predictions and draws."""

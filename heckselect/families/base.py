@@ -1,0 +1,238 @@
+"""All that the rest of the package knows about a kind of outcome."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from heckselect.errors import HeckselectError, listing
+from heckselect.families.links import ATANH
+from heckselect.families.predictors import Predictor, Role
+from heckselect.numerics import jets
+from heckselect.numerics.jets import Jet, RowTerms
+from heckselect.numerics.normal import NUMPY
+from heckselect.numerics.types import Array, Floats, Namespace
+
+Range = Literal["real", "positive", "probability"]
+Response: TypeAlias = Floats | pd.Categorical  # the selected rows' outcomes, as they were read
+CORRELATION_LIMIT = float(np.arctanh(1 - 1e-6))
+
+
+class Draw(NamedTuple):
+    y: Floats
+    error: Floats  # standard normal: the part of the outcome's error that selection depends on
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A kind of outcome. It knows nothing of designs, optimisers or covariances.
+
+    Its predictors are the outcome's indices f, a domain's selection index g, the parameters that
+    are *shared* by all domains, and a domain's *correlations*. Likelihoods take the last two on
+    their links' *free* scale, and predictions take them as they are reported.
+
+    A new family subclasses `FormulaFamily`. This class is for likelihoods derived by hand.
+    """
+
+    levels: tuple[Hashable, ...] = ()  # what the codes 0, 1, … of a discrete outcome stand for
+
+    title: ClassVar[str]
+    prediction_range: ClassVar[Range] = "real"
+    level_counts: ClassVar[range] = range(1)  # how many levels it may have
+    # Beyond these, "twostep" is Heckman's regression and "truncated" conditions on selection.
+    estimators: ClassVar[tuple[str, ...]] = ("mle", "sequential", "pooled")
+    # E[y | x] is f itself, so the outcome is fitted as a standardised residual.
+    index_is_mean: ClassVar[bool] = False
+    # The shared parameters are thresholds on f, which take the place of its intercept.
+    replaces_intercept: ClassVar[bool] = False
+    # Of a quantity that is reported for each domain after the parameters, as `derived` gives it.
+    derived_name: ClassVar[str] = ""
+
+    @classmethod
+    def encode(cls, values: Response, name: str) -> tuple[Self, Floats]:
+        """The family that suits these outcomes, and the outcomes as floats. Refuses bad ones."""
+        if not isinstance(values, np.ndarray) and values.categories.dtype.kind not in "biuf":
+            raise HeckselectError(
+                f"The outcome `{name}` holds labels ({listing(values.categories, 4)}), not "
+                "numbers. Convert it, or use heckprobit, heckoprobit or heckmprobit."
+            )
+        return cls(), np.asarray(values, dtype=float)
+
+    @classmethod
+    def has_levels(cls) -> bool:
+        """Whether the outcome is one of a few classes, whose probabilities are the predictions."""
+        return 0 not in cls.level_counts
+
+    # The parameters
+
+    @property
+    def index_labels(self) -> tuple[str, ...]:
+        """One label per outcome index, and per correlation of a domain. A lone one is empty."""
+        return ("",)
+
+    @property
+    def shared(self) -> tuple[Predictor, ...]:
+        return ()
+
+    @property
+    def correlation_limit(self) -> float:
+        return CORRELATION_LIMIT
+
+    @cached_property
+    def predictors(self) -> tuple[Predictor, ...]:
+        """Those of one domain's terms, in the order of their roles."""
+        labels, limit = self.index_labels, self.correlation_limit
+        return (
+            *(Predictor("outcome", Role.OUTCOME, "outcome", label=label) for label in labels),
+            Predictor("selection", Role.SELECTION, "selection", per_domain=True),
+            *self.shared,
+            *(
+                Predictor("rho", Role.DEPENDENCE, None, ATANH, label, per_domain=True, limit=limit)
+                for label in labels
+            ),
+        )
+
+    def start_shared(self, shares: Floats) -> Floats:
+        """Free shared parameters that suit f = 0, given each level's share of the rows."""
+        return np.zeros(len(self.shared))
+
+    def natural_shared(self, free: Floats) -> tuple[Floats, Floats]:
+        """The shared parameters as reported, and the derivative of each in its free value."""
+        pairs = [own.link.natural(value) for own, value in zip(self.shared, free, strict=True)]
+        return np.array([value for value, _ in pairs]), np.array([slope for _, slope in pairs])
+
+    def free_shared(self, natural: Floats) -> Floats:
+        """The inverse of `natural_shared`. It is NaN where the values are not valid."""
+        return np.array([own.link.to_free(v) for own, v in zip(self.shared, natural, strict=True)])
+
+    def natural_correlations(self, free: Floats) -> tuple[Floats, Floats]:
+        """One domain's correlations as reported, and their Jacobian in the free values."""
+        return np.tanh(free), np.diag(np.cosh(free) ** -2)
+
+    def free_correlations(self, rho: Floats) -> Floats:
+        """The inverse of `natural_correlations`, for values with `strength` below 1."""
+        return np.arctanh(rho)
+
+    def strength(self, rho: Floats) -> float:
+        """The multiple correlation of a domain's selection error with the outcome's errors."""
+        return float(abs(rho[0]))
+
+    def derived(self, shared: Floats, rho: Floats) -> tuple[Floats, Floats]:
+        """From every domain's ρ, each one's `derived_name`, and the Jacobian in both arguments."""
+        return np.zeros(0), np.zeros((0, len(shared) + len(rho)))
+
+    # The likelihood
+
+    @abstractmethod
+    def rows(
+        self,
+        y: Array,
+        f: Array,
+        g: Array,
+        shared: Array,
+        correlations: Array,
+        order: int,
+        xp: Namespace = NUMPY,
+    ) -> RowTerms:
+        """log p(y, s = 1 | x) on m rows, with derivatives up to `order` in each predictor.
+
+        y and g are (m,), and f is (indices, m). `shared` is (S,). `correlations` is (indices,)
+        for rows of one domain, or (indices, m) for rows of several.
+        """
+
+    def terms(self, y: Floats, values: Sequence[Floats], order: int) -> RowTerms:
+        """`rows`, from the value of each of `predictors`."""
+        d = len(self.index_labels)
+        f = values[0][None] if d == 1 else np.array(values[:d])
+        shared, correlations = np.array(values[d + 1 : -d]), np.array(values[-d:])
+        return self.rows(y, f, values[d], shared, correlations, order)
+
+    def coarse(self) -> Self:
+        """A quicker and rougher likelihood, for where a maximum is only looked for."""
+        return self
+
+    def shape_moments(self, y: Floats, values: Sequence[Floats], by_f: Floats) -> Floats:
+        """Two bounded functions with mean zero, which a wrong skew or wrong tails would move.
+
+        `by_f` is the score in each f. Here it multiplies the square and the cube of 2Φ(f) − 1.
+        """
+        level = 2 * ndtr(np.array(values[: len(by_f)]) - self._centre(values)) - 1
+        second = by_f * level * level
+        return np.stack((second.sum(axis=0), (second * level).sum(axis=0)))
+
+    def _centre(self, values: Sequence[Floats]) -> float:
+        """The value of f that is in the middle of the outcome's range."""
+        return 0.0
+
+    # Predictions and draws
+
+    @property
+    def prediction_labels(self) -> tuple[Hashable, ...]:
+        """One label per row of a prediction. Empty where a prediction is one number."""
+        return ()
+
+    @property
+    def description(self) -> str:
+        """What a summary says about the levels, such as which one is the event."""
+        return ""
+
+    @abstractmethod
+    def population(self, f: Floats, shared: Floats) -> Floats:
+        """E[y | x] as (1, m), or one row of probabilities per prediction label."""
+
+    @abstractmethod
+    def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
+        """The same among selected rows. Negating g and ρ gives it among unselected rows."""
+
+    def exponentiated(self) -> "Family | None":
+        """The family whose predictions are of exp(y), if y can be a logarithm."""
+        return None
+
+    @abstractmethod
+    def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
+        """An outcome for each row of the population."""
+
+    def example_shared(self) -> Floats:
+        """The shared parameters of simulated data, as reported."""
+        return self.natural_shared(np.zeros(len(self.shared)))[0]
+
+    def example_correlations(self) -> Floats:
+        """One domain's ρ, if its selection error were the `error` of a draw."""
+        return np.ones(1)
+
+
+class FormulaFamily(Family):
+    """A family whose likelihood is written as its formula. The derivatives follow from that."""
+
+    @abstractmethod
+    def log_likelihood(self, y: Jet, *args: Jet, **predictors: Jet) -> Jet:
+        """log p(y, s = 1 | x), in arithmetic and the functions of `numerics.jets`.
+
+        After y it takes each predictor by name, as it is reported: `outcome` for f, `selection`
+        for g, the shared parameters, and `rho`.
+        """
+
+    def rows(
+        self,
+        y: Array,
+        f: Array,
+        g: Array,
+        shared: Array,
+        correlations: Array,
+        order: int,
+        xp: Namespace = NUMPY,
+    ) -> RowTerms:
+        return self.terms(y, [*f, g, *shared, *correlations], order, xp)
+
+    def terms(
+        self, y: Array, values: Sequence[Array], order: int, xp: Namespace = NUMPY
+    ) -> RowTerms:
+        free = zip(self.predictors, jets.variables(values, order, xp), strict=True)
+        natural = {own.name: own.link.to_natural(value) for own, value in free}
+        found = self.log_likelihood(jets.constant(y, xp), **natural)
+        return jets.row_terms(found, len(values), order)

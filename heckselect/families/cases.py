@@ -1,0 +1,86 @@
+"""Which rows contribute what to a domain's terms. Each likelihood here is a list of such cases."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from heckselect.families.base import Family
+from heckselect.families.predictors import Role
+from heckselect.numerics.jets import RowTerms
+from heckselect.numerics.normal import log_cdf_and_mills
+from heckselect.numerics.types import Floats
+
+
+@dataclass(frozen=True)
+class Case:
+    is_member: bool  # it is for the rows inside the domain, or else for those outside
+    uses: slice  # of the family's predictors
+    # From the outcomes, the values of the predictors in use, and the highest order of derivative.
+    terms: Callable[[Floats, Sequence[Floats], int], RowTerms]
+
+
+def censored(family: Family) -> tuple[Case, ...]:
+    """log p(y, s = 1 | x) on a domain's members, and log Φ(−g) on all other rows."""
+    g = _selection_number(family)
+    return *members_only(family), Case(False, slice(g, g + 1), _not_selected)
+
+
+def truncated(family: Family) -> tuple[Case, ...]:
+    """log p(y | x, s = 1) on the members."""
+    return (Case(True, _all_of(family), partial(_given_selection, family)),)
+
+
+def complete(family: Family) -> tuple[Case, ...]:
+    """log p(y, s | x) on every row, for where no outcome is missing."""
+    return *members_only(family), Case(False, _all_of(family), partial(_outside, family))
+
+
+def members_only(family: Family) -> tuple[Case, ...]:
+    """The family's own terms."""
+    return (Case(True, _all_of(family), family.terms),)
+
+
+def log_cdf_terms(t: Floats, side: float, order: int) -> RowTerms:
+    """log Φ(side · t), and its derivatives in t."""
+    t = side * t
+    value, mills = log_cdf_and_mills(t)
+    if order == 0:
+        return RowTerms(value)
+    return RowTerms(value, side * mills[None], (-t - mills) * mills[None] if order > 1 else None)
+
+
+def _all_of(family: Family) -> slice:
+    return slice(0, len(family.predictors))
+
+
+def _selection_number(family: Family) -> int:
+    return [predictor.role for predictor in family.predictors].index(Role.SELECTION)
+
+
+def _not_selected(y: Floats, values: Sequence[Floats], order: int) -> RowTerms:
+    return log_cdf_terms(values[0], -1.0, order)
+
+
+def _given_selection(family: Family, y: Floats, values: Sequence[Floats], order: int) -> RowTerms:
+    g, (value, first, second) = _selection_number(family), family.terms(y, values, order)
+    selection = log_cdf_terms(values[g], 1.0, order)
+    if order > 0:
+        first[g] -= selection.first[0]
+    if order > 1:
+        rows_before = g * len(values) - g * (g - 1) // 2  # of the upper triangle
+        second[rows_before] -= selection.second[0]
+    return RowTerms(value - selection.value, first, second)
+
+
+def _outside(family: Family, y: Floats, values: Sequence[Floats], order: int) -> RowTerms:
+    """p(y, s = 0 | x) is p(y, s = 1 | x) with g and ρ negated."""
+    is_negated = np.array([p.role in (Role.SELECTION, Role.DEPENDENCE) for p in family.predictors])
+    values = [-v if negated else v for v, negated in zip(values, is_negated, strict=True)]
+    terms = family.terms(y, values, order)
+    if order > 0:
+        terms.first[is_negated] *= -1
+    if order > 1:
+        terms.second[(is_negated[:, None] != is_negated)[np.triu_indices(len(values))]] *= -1
+    return terms

@@ -1,0 +1,34 @@
+"""Maps between a parameter as it is reported, and the unconstrained value that is estimated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from heckselect.numerics import jets
+from heckselect.numerics.jets import Jet
+from heckselect.numerics.normal import NUMPY
+from heckselect.numerics.types import Floats
+
+
+@dataclass(frozen=True)
+class Link:
+    """Wald intervals are symmetric on the free scale, so they stay within the parameter's range."""
+
+    to_natural: Callable[[Jet], Jet]
+    to_free: Callable[[Floats], Floats]
+    can_be_zero: bool = True  # and so "it is 0" is a hypothesis
+
+    def natural(self, free: Floats) -> tuple[Floats, Floats]:
+        """The reported values, and the derivative of each in its free value."""
+        found = self.to_natural(Jet(free, {0: 1.0}, None, NUMPY))
+        return found.value, found.first[0]
+
+
+def _unchanged(value: Jet) -> Jet:
+    return value
+
+
+IDENTITY = Link(_unchanged, np.asarray)
+LOG = Link(jets.exp, np.log, can_be_zero=False)
+ATANH = Link(jets.tanh, np.arctanh)

@@ -1,0 +1,57 @@
+"""A model is a list of named linear predictors, and a row likelihood over their values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from heckselect.families.links import IDENTITY, Link
+from heckselect.numerics.newton import Point
+from heckselect.numerics.types import Floats
+
+# From a predictor's conditioned coefficients, what is taken off the objective.
+Penalty = Callable[[Floats], Point]
+Key = tuple[str, str, int | None]  # a predictor's name, label and domain
+
+
+class Role(IntEnum):
+    """The parts of a selection model, in the order of their parameters."""
+
+    OUTCOME = 0  # f
+    SELECTION = 1  # g
+    SHARED = 2  # σ, thresholds, shapes
+    DEPENDENCE = 3  # ρ
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A design times coefficients. With no design it is one number, such as σ or a threshold."""
+
+    name: str
+    role: Role = Role.SHARED
+    design: str | None = None  # which of a block's designs, and so on which of its rows
+    link: Link = IDENTITY
+    label: str = ""  # the class, where an outcome has a predictor for each
+    per_domain: bool = False
+    has_units: bool = False  # those of the outcome
+    limit: float = np.inf  # on the size of a free value. A fit that reaches it is on the boundary.
+
+    # A `Layout` fills these in.
+    domain: int | None = None
+    columns: tuple[str, ...] = ()
+    start: int = 0
+    penalty: Penalty | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.name, self.label, self.domain
+
+    @property
+    def size(self) -> int:
+        return 1 if self.design is None else len(self.columns)
+
+    @property
+    def positions(self) -> slice:
+        """Of its coefficients among all parameters."""
+        return slice(self.start, self.start + self.size)

@@ -1,0 +1,1 @@
+"""The models with linear indices, and the loading of saved results."""

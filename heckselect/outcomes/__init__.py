@@ -1,1 +1,0 @@
-"""One file per outcome type: its row likelihood, derivatives and predictions."""
