@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from heckselect.errors import HeckselectError, check_choice, check_keywords, import_extra
-from heckselect.results.inference import critical_value
-from heckselect.results.profile import Profile
+from heckselect.postestimation.inference import critical_value
+from heckselect.postestimation.profile import Profile
 
 __all__ = ["coefficients", "history", "overlap", "profile", "rho"]
 

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import logit
 
 import heckselect as hs
-from heckselect.results.prediction import KINDS, LinearIndices, Target, predict
+from heckselect.postestimation.prediction import KINDS, LinearIndices, Target, predict
 
 MODELS = {
     "continuous": hs.heckman,

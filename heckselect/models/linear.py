@@ -31,9 +31,9 @@ from heckselect.formula.build import caller_scope, dataset_from_formula
 from heckselect.numerics.newton import MAX_ITERATIONS
 from heckselect.numerics.progress import Progress
 from heckselect.numerics.threads import numerics
-from heckselect.results.info import ModelInfo
+from heckselect.postestimation.info import ModelInfo
+from heckselect.postestimation.logarithms import Exponentiation, objection_to
 from heckselect.results.linear import HeckmanResults
-from heckselect.results.logarithms import Exponentiation, objection_to
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (

@@ -27,8 +27,8 @@ from heckselect.neural.results import NeuralResults
 from heckselect.neural.stages import Stages
 from heckselect.neural.training import Trained
 from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo
 
 if TYPE_CHECKING:
     from heckselect.neural.model import NeuralHeckman

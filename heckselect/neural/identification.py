@@ -8,8 +8,8 @@ from scipy.special import entr, log_ndtr
 from heckselect.data.rows import Rows
 from heckselect.errors import listing
 from heckselect.numerics.types import Booleans, Floats
-from heckselect.results.inference import Parameters
-from heckselect.results.info import ModelInfo
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import ModelInfo
 
 _NEARLY_PERFECT = 0.9
 _WIDE_INTERVAL = 1.0

@@ -16,7 +16,7 @@ from heckselect.neural.inputs import Scaling, Source, as_items, untensored
 from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons, extractor_pair
 from heckselect.neural.training import batches
 from heckselect.numerics.types import Floats
-from heckselect.results.prediction import IndexValues
+from heckselect.postestimation.prediction import IndexValues
 
 _CPU = torch.device("cpu")
 

@@ -20,8 +20,8 @@ from heckselect.families.registry import FAMILIES
 from heckselect.formula.build import caller_scope, dataset_from_formula
 from heckselect.neural.options import Settings, hidden_sizes, neural_cov_type, neural_method
 from heckselect.numerics.threads import numerics
-from heckselect.results.info import ModelInfo
-from heckselect.results.logarithms import Exponentiation, objection_to
+from heckselect.postestimation.info import ModelInfo
+from heckselect.postestimation.logarithms import Exponentiation, objection_to
 
 if TYPE_CHECKING:
     from heckselect.neural.results import NeuralResults

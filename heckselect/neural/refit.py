@@ -28,7 +28,7 @@ from heckselect.estimation.scales import reported_log_likelihood
 from heckselect.neural.directions import LastLayer, fold_directions, leading_directions
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.results.inference import Parameters
+from heckselect.postestimation.inference import Parameters
 
 _DIRECTION_ROWS = 12_000
 _MOST_DIRECTIONS = 16

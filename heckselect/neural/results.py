@@ -8,10 +8,10 @@ import pandas as pd
 
 from heckselect.neural.devices import find_device
 from heckselect.neural.indices import NeuralIndices
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo
+from heckselect.postestimation.prediction import Target
 from heckselect.results.base import SelectionResults
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo
-from heckselect.results.prediction import Target
 
 
 class NeuralResults(SelectionResults):

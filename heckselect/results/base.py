@@ -15,11 +15,11 @@ from heckselect.errors import HeckselectError, check_keywords, listing
 from heckselect.formula.constraints import refuse_omitted
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo, ModelInfo
-from heckselect.results.logarithms import Exponentiation
-from heckselect.results.prediction import Indices, Target, domain_numbers, predict
-from heckselect.results.render import Summary
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.logarithms import Exponentiation
+from heckselect.postestimation.prediction import Indices, Target, domain_numbers, predict
+from heckselect.postestimation.render import Summary
 from heckselect.results.summary import summarize
 from heckselect.results.tables import TableProtocols, tidy
 
@@ -187,14 +187,14 @@ class SelectionResults(TableProtocols, ABC):
 
     def t_test(self, r_matrix: Any) -> Any:
         """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
-        from heckselect.results.contrasts import ZTests
+        from heckselect.postestimation.contrasts import ZTests
 
         self._require_testable(r_matrix)
         return ZTests(self._inference, r_matrix)
 
     def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
         """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
-        from heckselect.results.contrasts import wald_test
+        from heckselect.postestimation.contrasts import wald_test
 
         self._require_testable(r_matrix)
         df_denom = self._fit.n_clusters - 1 if self._fit.n_clusters else self.df_resid

@@ -25,15 +25,15 @@ from heckselect.estimation.smearing import SMEARED_METHODS, smearing
 from heckselect.formula.variables import as_table
 from heckselect.numerics.mixed import dense
 from heckselect.numerics.threads import numerics
+from heckselect.postestimation.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
+from heckselect.postestimation.effects import MarginalEffects, marginal_effects
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.intervals import Prediction, predict_with_errors
+from heckselect.postestimation.logarithms import Exponentiation
+from heckselect.postestimation.prediction import LinearIndices, domain_numbers
+from heckselect.postestimation.profile import Profile, profile_rho
 from heckselect.results.base import SelectionResults
-from heckselect.results.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
-from heckselect.results.effects import MarginalEffects, marginal_effects
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo, ModelInfo
-from heckselect.results.intervals import Prediction, predict_with_errors
-from heckselect.results.logarithms import Exponentiation
-from heckselect.results.prediction import LinearIndices, domain_numbers
-from heckselect.results.profile import Profile, profile_rho
 
 
 class LinearResults(SelectionResults):

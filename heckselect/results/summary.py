@@ -12,10 +12,10 @@ from heckselect.data.rows import describe_dropped
 from heckselect.design.layout import tagged
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.results.hypotheses import Hypothesis
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo, ModelInfo
-from heckselect.results.render import Row, Section, Summary
+from heckselect.postestimation.hypotheses import Hypothesis
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.render import Row, Section, Summary
 
 _METHODS = {
     "mle": "maximum likelihood",

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from heckselect.results.inference import Parameters
+from heckselect.postestimation.inference import Parameters
 
 
 def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:

@@ -17,12 +17,12 @@ from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.families.registry import FAMILIES
 from heckselect.formula.variables import Variable
 from heckselect.numerics.threads import numerics
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.logarithms import Exponentiation, objection_to
+from heckselect.postestimation.prediction import LinearIndices, Target
 from heckselect.results.base import SelectionResults
-from heckselect.results.inference import Parameters
-from heckselect.results.info import Findings, FitInfo, ModelInfo
 from heckselect.results.linear import LinearResults
-from heckselect.results.logarithms import Exponentiation, objection_to
-from heckselect.results.prediction import LinearIndices, Target
 from heckselect.storage.designs import design_from_state, design_to_state
 from heckselect.storage.schema import ExponentiationState, FitState, ModelState, ResultsState
 

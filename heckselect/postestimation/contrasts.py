@@ -7,8 +7,8 @@ from statsmodels.stats.contrast import ContrastResults
 
 from heckselect.errors import HeckselectError
 from heckselect.numerics.types import Floats
-from heckselect.results.hypotheses import Hypothesis
-from heckselect.results.inference import Parameters, critical_value
+from heckselect.postestimation.hypotheses import Hypothesis
+from heckselect.postestimation.inference import Parameters, critical_value
 
 
 class ZTests(ContrastResults):

@@ -17,7 +17,7 @@ from heckselect.formula.design import FormulaDesign
 from heckselect.formula.factors import Factor
 from heckselect.formula.variables import Variable
 from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.results.delta import Designs
+from heckselect.postestimation.delta import Designs
 from heckselect.results.jumps import has_jumps
 
 _RELATIVE_STEP = 1e-5

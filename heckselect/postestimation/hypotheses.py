@@ -10,7 +10,7 @@ from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.uncertainty import LOADING, Uncertainty
 from heckselect.formula.constraints import parse_constraints
 from heckselect.numerics.types import Floats
-from heckselect.results.inference import Parameters
+from heckselect.postestimation.inference import Parameters
 
 
 @dataclass(frozen=True)

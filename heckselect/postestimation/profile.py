@@ -16,7 +16,7 @@ from heckselect.estimation.scales import Reporting, reported_log_likelihood
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats, Integers
-from heckselect.results.inference import critical_value
+from heckselect.postestimation.inference import critical_value
 
 _GRID = np.r_[-0.99, np.linspace(-0.95, 0.95, 39).round(2), 0.99]
 _EDGE = float(np.arctanh(0.9999))

@@ -17,11 +17,11 @@ from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Variable, describe_variables
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.results.changes import Change, Variables
-from heckselect.results.delta import Designs, Local, interval
-from heckselect.results.inference import Parameters
-from heckselect.results.prediction import LinearIndices, Target
-from heckselect.results.render import Section, Summary
+from heckselect.postestimation.changes import Change, Variables
+from heckselect.postestimation.delta import Designs, Local, interval
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.prediction import LinearIndices, Target
+from heckselect.postestimation.render import Section, Summary
 from heckselect.results.summary import column_titles, format_rows
 
 _PLACES = {

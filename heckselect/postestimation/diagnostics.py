@@ -18,10 +18,10 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.spans import mills_r_squared
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.types import Integers
-from heckselect.results.hypotheses import Hypothesis
-from heckselect.results.inference import Parameters
-from heckselect.results.info import FitInfo, ModelInfo
-from heckselect.results.render import Section, Summary
+from heckselect.postestimation.hypotheses import Hypothesis
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import FitInfo, ModelInfo
+from heckselect.postestimation.render import Section, Summary
 from heckselect.results.summary import format_rows, no_selection_test, wald
 
 _WEAK_F, _HIGH_VIF = 10, 30

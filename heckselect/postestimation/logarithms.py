@@ -7,7 +7,7 @@ from typing import Literal
 from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
 from heckselect.estimation.smearing import Smearing, sign_of_a_level
-from heckselect.results.info import ModelInfo
+from heckselect.postestimation.info import ModelInfo
 
 _NATURAL_LOGS = ("log", "np.log", "numpy.log", "math.log")
 

@@ -9,9 +9,9 @@ import pandas as pd
 from heckselect.data.dataset import pieces
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Floats, Integers
-from heckselect.results.delta import Designs, Local, interval
-from heckselect.results.inference import Parameters
-from heckselect.results.prediction import LinearIndices, Target
+from heckselect.postestimation.delta import Designs, Local, interval
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.prediction import LinearIndices, Target
 
 
 @dataclass(frozen=True, repr=False)

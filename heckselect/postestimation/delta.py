@@ -17,8 +17,8 @@ from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.results.inference import Parameters, critical_value
-from heckselect.results.prediction import LinearIndices, Target, refuse_unequal_rows
+from heckselect.postestimation.inference import Parameters, critical_value
+from heckselect.postestimation.prediction import LinearIndices, Target, refuse_unequal_rows
 
 _FORWARD_STEP = 1e-7
 _CENTRAL_STEP = 1e-4
@@ -116,7 +116,8 @@ class Local:
     def errors(self, values: Floats, gradients: Floats) -> Floats:
         """Standard errors of `values`, from (..., parameters at `positions`). NaN for none."""
         uncertainty, positions = self._uncertainty, self.positions
-        directions = gradients @ uncertainty.basis
+        directions = gradients.reshape(values.size, -1) @ uncertainty.basis
+        directions = directions.reshape(*values.shape, -1)
         variances = uncertainty.variances(directions)
         is_lost = uncertainty.is_undetermined(directions)
         if uncertainty.is_coarse:

@@ -1,0 +1,1 @@
+"""What follows from an estimate: tests, predictions, effects, diagnostics and their tables."""
