@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -105,9 +105,20 @@ class Layout:
         """Of what is reported after the parameters, such as each λ."""
         return slice(self.size, self.size + len(self.derived_names))
 
+    @cached_property
+    def _role_starts(self) -> list[int]:
+        sizes = [0] * len(Role)
+        for own in self.predictors:
+            sizes[own.role] += own.size
+        return [0, *accumulate(sizes)]
+
     def _of_role(self, role: Role) -> slice:
-        start = sum([own.size for own in self.predictors if own.role < role])
-        return slice(start, start + sum([own.size for own in self.predictors if own.role == role]))
+        return slice(*self._role_starts[role : role + 2])
+
+    @cached_property
+    def local_starts(self) -> list[int]:
+        """Where each of the family's predictors starts, among one domain's parameters."""
+        return [0, *accumulate(own.size for own in self.of_domain[0])]
 
     def positions_of(self, predictors: Iterable[Predictor]) -> Integers:
         positions = [i for own in predictors for i in range(own.start, own.start + own.size)]

@@ -66,20 +66,24 @@ def disagreement(
 
 def _may_differ(sample: Sample, likelihood: Estimate, errors: Floats) -> bool:
     """Whether the rough two-step that began the climb leaves any doubt. Most fits end here."""
-    if likelihood.twostep is None or _is_far(likelihood.twostep, likelihood, errors):
+    if likelihood.twostep is None:
         return True
-    if sample.pilot is None:
-        return False
+    statistic, critical = (
+        _rough_statistic(likelihood.twostep, likelihood, errors),
+        chdtri(len(errors), LEVEL),
+    )
+    if sample.pilot is None or statistic > critical:
+        return statistic > 0.5 * critical
     # A pilot sees only large gaps. With none, the likelihood's own γ will do for the probits.
     regression = mills_regression(sample, sample.layout.split(likelihood.theta).gamma)
-    return _is_far(regression.rough(sample), likelihood, errors)
+    return _rough_statistic(regression.rough(sample), likelihood, errors) > 0.5 * critical
 
 
-def _is_far(twostep: RoughTwoStep, likelihood: Estimate, errors: Floats) -> bool:
+def _rough_statistic(twostep: RoughTwoStep, likelihood: Estimate, errors: Floats) -> float:
     """Near ρ = 0 the two estimators coincide, and the test would notice gaps too small to matter.
 
     So the gap's standard deviation is taken as at least half of the likelihood's error.
     """
     gaps = twostep.lambdas - likelihood.ancillary.values[-len(errors) :]
-    variances = np.maximum(twostep.variances - errors**2, 0.25 * errors**2)
-    return bool(np.nansum(gaps**2 / variances) > 0.5 * chdtri(len(gaps), LEVEL))
+    variances = np.fmax(twostep.variances - errors**2, 0.25 * errors**2)
+    return float((gaps**2 / variances).sum())

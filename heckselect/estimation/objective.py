@@ -161,6 +161,12 @@ def _outside(members: Positions) -> tuple[Positions, Positions | None]:
     )
 
 
+def _weighted(block: Block, own: _Evaluated) -> RowTerms:
+    if block.weights is None:
+        return own.terms
+    return RowTerms(*(block.weigh(part, own.rows) for part in own.terms))
+
+
 def _block_value(layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block) -> Sums:
     found = _evaluate(layout, likelihood, theta, block, order=0)
     return (sum(block.weigh(own.terms.value, own.rows).sum() for own in found),)
@@ -183,13 +189,12 @@ def _dense_derivatives(
     layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
 ) -> Sums:
     """Each domain's derivatives in its own parameters, so the cost is linear in the domains."""
-    n_domains, size = layout.by_domain.shape
+    n_domains, size = len(block.members), layout.local_starts[-1]
     value, scores, lowers = 0.0, np.zeros((n_domains, size)), np.zeros((n_domains, size, size))
     for own in _evaluate(layout, likelihood, theta, block, order=2):
-        values, first, second = (block.weigh(part, own.rows) for part in own.terms)
-        sums = chain(own.designs, first, second)
-        start = sum([earlier.size for earlier in layout.of_domain[0][: own.case.uses.start]])
-        used = slice(start, start + sums.shape[1])
+        values, first, second = _weighted(block, own)
+        sums, uses = chain(own.designs, first, second), own.case.uses
+        used = slice(layout.local_starts[uses.start], layout.local_starts[uses.stop])
         value += values.sum()
         scores[own.domain, used] += sums[-1]
         lowers[own.domain, used, used] += sums[:-1]
@@ -211,7 +216,7 @@ def _sparse_derivatives(
 ) -> Sums:
     value, score, pieces = 0.0, np.zeros(layout.size), list[Piece]()
     for own in _evaluate(layout, likelihood, theta, block, order=2):
-        values, first, second = (block.weigh(part, own.rows) for part in own.terms)
+        values, first, second = _weighted(block, own)
         value += values.sum()
         designs = [np.ones((1, len(values))) if d is None else d for d in own.designs]
         places = [predictor.positions for predictor in own.predictors]

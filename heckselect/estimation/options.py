@@ -42,6 +42,7 @@ class FitOptions:
     common_rho: bool = False
     search: str = "local"
     check: bool = True  # the truncated likelihood's specification check
+    is_replicate: bool = False  # of a bootstrap, which needs the estimate alone
     corrects_freedom: bool = False  # σ and ρ allow for the outcome's regressors
 
     def with_fixed_rho(self, layout: Layout, theta: Floats) -> Floats:

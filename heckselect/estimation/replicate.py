@@ -72,7 +72,7 @@ class Replicator:
         reporting = Reporting(sample)
         if options.method == "mle":  # the replicates follow this maximum, if there are several
             start = reporting.values(found.theta, found.ancillary)[: sample.layout.size]
-            options = replace(options, start=start, check=False, search="local")
+            options = replace(options, start=start, is_replicate=True, search="local")
         # Rows are drawn by their place, and clusters by their labels.
         blocks = sample.blocks.in_fixed_order() if clusters is None else sample.blocks
         sample = replace(sample, blocks=blocks, pilot=None)

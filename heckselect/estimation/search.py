@@ -34,11 +34,12 @@ def higher_maximum(
 ) -> Maximum | None:
     """The highest maximum above `value` that is reached from strong correlations.
 
-    On a large sample a share of the rows scouts, and the whole sample checks what it finds.
+    A share of the rows scouts with a coarse likelihood, and the whole sample checks what it finds.
     """
     layout, restriction = sample.layout, options.restriction(sample.layout)
     scout, frozen = _scout(sample, theta), Restriction.none(layout).fixing(layout.rho)
-    rough = partial(climb, Objective.of(scout), tolerance=ROUGH, maxiter=60)
+    coarse = replace(scout, layout=replace(layout, family=layout.family.coarse()))
+    rough = partial(climb, Objective.of(coarse), tolerance=ROUGH, maxiter=60)
     own = rough(theta, restriction)
     seen, best = [theta, own.x], None
     for start in _starts(layout, own.x, options):
@@ -61,6 +62,8 @@ def interior_maximum(
     In small samples the likelihood often rises towards |ρ| = 1 beyond a shallow interior peak,
     which is the consistent root. So walk the profile over the correlations that ran away.
     """
+    if reached.undetermined is None:
+        return None
     layout, objective = sample.layout, Objective.of(sample)
     domains = ancillary_at(layout, reached.x, reached.undetermined).on_boundary
     if not domains or not is_cheap_to_search(sample):
@@ -133,8 +136,12 @@ def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floa
     is_free = (
         np.full(n_domains, True) if options.fixed_rho is None else np.isnan(options.fixed_rho[:, 0])
     )
-    for axis in np.eye(layout.n_indices) if is_free.any() else ():
-        unit = axis * 0.1 / family.strength(axis * 0.1)
+    axes = np.eye(layout.n_indices)
+    if options.search != "global" and layout.n_indices > 1:
+        # Climbs with several indices are slow, so a summary tries only the estimate's direction.
+        axes, signs = layout.split(theta).rho[:1] + 1e-9, signs[:1]
+    for axis in axes if is_free.any() else ():
+        unit = axis / family.strength(axis)
         for pattern in signs:
             for rho in _START_RHOS if layout.n_indices == 1 else _START_RHOS[:2]:
                 start = theta.copy()

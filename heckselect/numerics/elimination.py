@@ -18,8 +18,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from heckselect.numerics.chunks import row_slices
-from heckselect.numerics.mixed import dense
-from heckselect.numerics.types import Booleans, Floats, Matrix
+from heckselect.numerics.mixed import assemble, dense
+from heckselect.numerics.types import Booleans, Floats, Integers, Matrix
 
 _LEAST_ELIMINATED = 0.1  # of the variables that are left, for another round to pay
 _SMALL = 48
@@ -72,10 +72,11 @@ class Elimination:
     """A⁻¹ = eliminated + lift · rest⁻¹ · drop. A variable whose pivot is flat stays at zero."""
 
     eliminated: sparse.csr_array
-    lift: sparse.csr_array
+    lift: Floats
     rest: Floats
-    drop: sparse.csr_array
+    drop: Floats
     flat: Floats  # columns: the directions of the flat pivots
+    left: Integers  # the variables of `rest`
 
 
 def eliminate(matrix: sparse.csr_array, floor: float, slopes: Floats | None = None) -> Elimination:
@@ -84,9 +85,39 @@ def eliminate(matrix: sparse.csr_array, floor: float, slopes: Floats | None = No
     Given the `slopes` of an objective with this information, a pivot is flat only where there is
     no slope either, and the others are made positive, so that a Newton step goes uphill.
     """
+    # The dense regressors are never eliminated, and their rows are far quicker as plain arrays.
+    size = matrix.shape[0]
+    entries = np.maximum(np.diff(matrix.indptr), np.bincount(matrix.indices, minlength=size))
+    is_full = entries > max(_SMALL, size / 8)
+    core, border = np.flatnonzero(~is_full), np.flatnonzero(is_full)
+    of_core, of_border = matrix[core], matrix[border].toarray()
+    above, beside = of_core[:, border].toarray(), of_border[:, core]
+    inner = _eliminate_by_rounds(of_core[:, core], floor, None if slopes is None else slopes[core])
+    solved, n_left = inner.eliminated @ above, len(inner.rest)
+
+    lift, drop = np.zeros((2, size, n_left + len(border)))
+    lift[core] = np.hstack((inner.lift, -solved))
+    drop[core] = np.vstack((inner.drop, -beside @ inner.eliminated)).T
+    lift[border, n_left:] = drop[border, n_left:] = np.eye(len(border))
+    rest = np.block(
+        [
+            [inner.rest, inner.drop @ above],
+            [beside @ inner.lift, of_border[:, border] - beside @ solved],
+        ]
+    )
+    flat = np.zeros((size, inner.flat.shape[1]))
+    flat[core] = inner.flat
+    eliminated = assemble((size, size), [(core, core, inner.eliminated)], is_sparse=True)
+    return Elimination(eliminated, lift, rest, drop.T, flat, np.r_[core[inner.left], border])
+
+
+def _eliminate_by_rounds(
+    matrix: sparse.csr_array, floor: float, slopes: Floats | None
+) -> Elimination:
     size = matrix.shape[0]
     eliminated, flat = sparse.csr_array((size, size)), [np.zeros((size, 0))]
     lift = drop = sparse.eye_array(size, format="csr")
+    left = np.arange(size)
     while matrix.shape[0] > _SMALL:
         is_lone = _unconnected(matrix)
         if is_lone.mean() < _LEAST_ELIMINATED:
@@ -104,8 +135,10 @@ def eliminate(matrix: sparse.csr_array, floor: float, slopes: Floats | None = No
         flat.append(lift_lone[:, is_flat].toarray())
         lift = lift[:, ~is_lone] - lift_lone @ above
         drop = drop[~is_lone] - beside @ inverse @ drop_lone
-        matrix = others[:, ~is_lone] - beside @ above
-    return Elimination(eliminated, lift, matrix.toarray(), drop, np.hstack(flat))
+        matrix, left = others[:, ~is_lone] - beside @ above, left[~is_lone]
+    return Elimination(
+        eliminated, lift.toarray(), matrix.toarray(), drop.toarray(), np.hstack(flat), left
+    )
 
 
 def _unconnected(matrix: sparse.csr_array) -> Booleans:
@@ -133,10 +166,10 @@ def inverse(
     if sparse.issparse(matrix):
         parts = eliminate(matrix.tocsr(), floor)
         if flat is not None:  # only those that the pivots have not accounted for
-            axes, sizes, _ = np.linalg.svd(parts.lift.T @ flat, full_matrices=False)
+            axes, sizes, _ = np.linalg.svd(flat[parts.left], full_matrices=False)
             flat = axes[:, sizes > 1e-4]
         rest = inverse(parts.rest, None, flat)
-        return LowRank(parts.eliminated, parts.lift @ rest, parts.drop.toarray())
+        return LowRank(parts.eliminated, parts.lift @ rest, parts.drop)
     if flat is not None and flat.size:
         return inverse(matrix, scipy.linalg.null_space(flat.T))
     if not matrix.size:

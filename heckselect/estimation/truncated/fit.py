@@ -29,7 +29,9 @@ _FINALISTS = 3
 def truncated_estimate(sample: Sample, options: FitOptions) -> Estimate:
     """The information includes the penalty's curvature. The log-likelihood leaves it out."""
     parts = split_domains(sample)
-    maximum, verdict = _checked_maximum(sample, parts, options)
+    if options.is_replicate:
+        return likelihood_estimate(Objective.of(sample), _maximum(parts, parts, options))
+    maximum, verdict = _checked_maximum(parts, options)
     message = verdict.message
     if not verdict.passed and options.start is not None:
         message += " The climb from `start_params` may also have missed the highest maximum."
@@ -43,7 +45,7 @@ def truncated_if_supported(sample: Sample, options: FitOptions) -> Estimate | st
     parts = split_domains(sample)
     if (objection := screen(parts)) is not None:
         return objection
-    maximum, verdict = _checked_maximum(sample, parts, options)
+    maximum, verdict = _checked_maximum(parts, options)
     if not verdict.passed:
         return verdict.objection
     if not maximum.is_regular:
@@ -51,16 +53,17 @@ def truncated_if_supported(sample: Sample, options: FitOptions) -> Estimate | st
     return _reported(parts, maximum, verdict, verdict.message)
 
 
-def _checked_maximum(
-    sample: Sample, parts: list[Part], options: FitOptions
-) -> tuple[Maximum, Verdict]:
-    share = thin(sample, parts)
+def _checked_maximum(parts: list[Part], options: FitOptions) -> tuple[Maximum, Verdict]:
+    maximum = _maximum(parts, share := thin(parts[0].whole, parts), options)
+    return maximum, check_specification(parts, share, maximum)
+
+
+def _maximum(parts: Sequence[Part], share: Sequence[Part], options: FitOptions) -> Maximum:
+    sample, limits = parts[0].whole, parts[0].whole.layout.limits
     start = (
         _searched(parts, share) if options.start is None else Reporting(sample).theta(options.start)
     )
-    limits = sample.layout.limits
-    maximum = climb(joint_objective(parts), start.clip(-limits, limits), maxiter=options.maxiter)
-    return maximum, check_specification(parts, share, maximum)
+    return climb(joint_objective(parts), start.clip(-limits, limits), maxiter=options.maxiter)
 
 
 def _reported(parts: Sequence[Part], maximum: Maximum, verdict: Verdict, message: str) -> Estimate:
