@@ -38,7 +38,7 @@ def choose(sample: Sample, likelihood_options: Sequence[str], names_an_exclusion
         return Choice("pooled", reason, is_default=True)
     has_exclusion = names_an_exclusion and has_excluded_column(sample)
     if "twostep" not in sample.family.estimators:
-        method, reason = "mle", "the outcome is not continuous."
+        method, reason = "mle", "this kind of outcome has no two-step estimator."
     elif has_exclusion:
         method, reason = "twostep", _TWOSTEP_REASON
     elif len(sample.layout.outcome_columns) > _CROWDED * np.sqrt(sample.totals.counts.selected):
