@@ -110,29 +110,35 @@ def row_scores(
     return stack_scaled(layout.size, len(block.positions), scaled)
 
 
-def chain(designs: Sequence[DesignMatrix | None], first: Floats, second: Floats) -> Floats:
-    """From weighted derivatives in the predictors to their sums in the coefficients.
+def chain(
+    designs: Sequence[DesignMatrix | None], first: Floats, second: Floats
+) -> tuple[Floats, Floats]:
+    """The score, and the Hessian from its diagonal down, from weighted `RowTerms`.
 
-    The designs are dense. The result has the Hessian from the diagonal down, and then the score.
+    With X_i the design of predictor i, its score is X_i ∂ℓ/∂η_i, and its block with predictor j is
+    X_j diag(∂²ℓ/∂η_i∂η_j) X_i'. One product gives both for all j ≥ i. The designs are dense.
     """
-    while designs and designs[-1] is None:
+    while designs and designs[-1] is None:  # constants at the end need sums only
         designs = designs[:-1]
     matrices = [
         np.ones((1, first.shape[1])) if design is None else dense(design) for design in designs
     ]
-    n_constants = len(first) - len(matrices)
+    n_predictors, n_constants = len(first), len(first) - len(matrices)
     size = sum(map(len, matrices)) + n_constants
-    lower, start = np.zeros((size + 1, size)), 0
+    score, lower, start = np.empty(size), np.zeros((size, size)), 0
     for i, matrix in enumerate(matrices):
-        curvatures, second = second[: len(first) - i], second[len(first) - i :]
-        later = list(zip(matrices[i:], curvatures, strict=False))
-        vectors = [*curvatures[len(later) :], first[i]]
-        lower[start:, start : start + len(matrix)] = scaled_cross(later, vectors, matrix)
-        start += len(matrix)
+        own = slice(start, start + len(matrix))
+        curvatures, second = second[: n_predictors - i], second[n_predictors - i :]
+        with_designs = list(zip(matrices[i:], curvatures, strict=False))
+        with_constants = curvatures[len(with_designs) :]
+        products = scaled_cross(with_designs, [*with_constants, first[i]], matrix)
+        lower[start:, own], score[own] = products[:-1], products[-1]
+        start = own.stop
     if n_constants:
-        lower[start:size, start:].T[_upper(n_constants)] = second.sum(axis=1)
-        lower[size, start:] = first[len(matrices) :].sum(axis=1)
-    return lower
+        among_constants = lower[start:, start:]
+        among_constants.T[_upper(n_constants)] = second.sum(axis=1)
+        score[start:] = first[len(matrices) :].sum(axis=1)
+    return score, lower
 
 
 def _evaluate(
@@ -193,11 +199,12 @@ def _dense_derivatives(
     value, scores, lowers = 0.0, np.zeros((n_domains, size)), np.zeros((n_domains, size, size))
     for own in _evaluate(layout, likelihood, theta, block, order=2):
         values, first, second = _weighted(block, own)
-        sums, uses = chain(own.designs, first, second), own.case.uses
+        score, lower = chain(own.designs, first, second)
+        uses = own.case.uses
         used = slice(layout.local_starts[uses.start], layout.local_starts[uses.stop])
         value += values.sum()
-        scores[own.domain, used] += sums[-1]
-        lowers[own.domain, used, used] += sums[:-1]
+        scores[own.domain, used] += score
+        lowers[own.domain, used, used] += lower
     return value, scores, lowers
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Predictor:
     def size(self) -> int:
         return 1 if self.design is None else len(self.columns)
 
-    @property
+    @cached_property
     def positions(self) -> slice:
         """Of its coefficients among all parameters."""
         return slice(self.start, self.start + self.size)

@@ -19,6 +19,8 @@ _WIDE = 24  # from this many rows, using symmetry saves more than making one pro
 
 def cross(left: Floats, right: Floats) -> Floats:
     """left · right'."""
+    if left.shape[1] <= 2 * _SHORTEST:  # `dot` would copy a slice first
+        return left @ right.T
     if not (length := _piece_length(len(left) * len(right), left.shape[1])):
         return left.dot(right.T)
     (a, a_rest), (b, b_rest) = _pieces(left, length), _pieces(right, length)
