@@ -36,9 +36,7 @@ class Block:
         return slice(0, len(self.y))
 
     def design(self, name: str) -> DesignMatrix:
-        if name in self.other_designs:
-            return self.other_designs[name]
-        return self.x if name == "outcome" else self.z
+        return {"outcome": self.x, "selection": self.z, **self.other_designs}[name]
 
     def weigh(self, values: Any, rows: Positions = slice(None)) -> Any:
         """Values or a design for `rows`, times those rows' weights."""

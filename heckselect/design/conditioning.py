@@ -62,7 +62,8 @@ class OutcomeColumns(NamedTuple):
     def around(self, x: Mixed, y: Floats) -> Mixed:
         """The raw columns, from the regressors."""
         start, stop = self.regressors.start, self.regressors.stop
-        columns = np.vstack((np.ones((start, len(y))), x.dense, y[None][: self.width - stop]))
+        response = [y] if self.has_response else []
+        columns = np.vstack((np.ones((start, len(y))), x.dense, *response))
         places = np.r_[:start, start + x.dense_places, stop : self.width]
         return Mixed(x.sparse, columns, start + x.sparse_places, places)
 
@@ -116,10 +117,12 @@ def find_basis(
 ) -> Basis:
     """Raises `CollinearError` with all the columns to omit, of both equations."""
     columns = OutcomeColumns.of(layout)
-    x_names = ("the thresholds",)[: columns.regressors.start] + layout.outcome_columns
+    has_thresholds, x_names = layout.family.replaces_intercept, layout.outcome_columns
+    if has_thresholds:
+        x_names = ("the thresholds", *x_names)
     response = outcome_name if columns.has_response else None
     equations = (
-        _Equation(raw, OUTCOME, x_names, weights.selected, response, columns.regressors.start > 0),
+        _Equation(raw, OUTCOME, x_names, weights.selected, response, has_thresholds),
         _Equation(raw, SELECTION, layout.selection_columns, weights.all),
     )
     found = {own.where: own.whitener(gram) for own, gram in zip(equations, grams, strict=True)}

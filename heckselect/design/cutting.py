@@ -17,6 +17,8 @@ from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Floats, Integers, Positions
 
 BLOCK_ROWS = 32_768
+# Blocks are that large up to this many predictors, parameters, and parameters in one domain.
+_FULL_PREDICTORS, _FULL_PARAMETERS, _FULL_WIDTH = 10, 800, 50
 
 
 class _Share(NamedTuple):
@@ -127,11 +129,11 @@ class Cutter:
 
 def _n_blocks(layout: Layout, n_rows: int) -> int:
     """Rows are fewer where a row's Hessian or scores are large, or its likelihood is slow."""
-    share = min(1 / layout.n_indices**2, 100 / len(layout.family.predictors) ** 2)
+    share = min(1 / layout.n_indices, _FULL_PREDICTORS / len(layout.family.predictors)) ** 2
     if layout.is_sparse:  # a sparse matrix for each block costs more than the cache saves
         share *= 2
     else:
-        share = min(share, 800 / layout.size, 50 / layout.by_domain.shape[1])
+        share = min(share, _FULL_PARAMETERS / layout.size, _FULL_WIDTH / layout.by_domain.shape[1])
     most = max(64, int(BLOCK_ROWS * share))
     # An even number suits two threads, and enough of them keep the threads' temporaries small.
     wanted = min(most, max(n_rows / 6, most / 2))

@@ -19,7 +19,8 @@ from heckselect.families.base import Family
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats, Integers
 
-_PILOT_ROWS = 40_000
+_LEAST_PILOT_ROWS, _PILOT_ROWS = 4000, 40_000
+_LEAST_STRIDE = 11  # a larger share would cost as much as it saves
 _PILOT_ROWS_PER_COLUMN = 25
 
 
@@ -132,10 +133,9 @@ def pilot_stride(layout: Layout, rows: Sizes) -> int | None:
         return None
     smallest = min(rows.by_domain.min(), rows.all - rows.by_domain.max())
     most = min(smallest / len(layout.selection_columns), rows.selected / (layout.beta.stop + 1))
-    stride = int(
-        min(max(rows.all / _PILOT_ROWS, 11), rows.all / 4000, most / _PILOT_ROWS_PER_COLUMN)
-    )
+    wanted = max(rows.all / _PILOT_ROWS, _LEAST_STRIDE)
+    stride = int(min(wanted, rows.all / _LEAST_PILOT_ROWS, most / _PILOT_ROWS_PER_COLUMN))
     # Panels repeat every few rows, and a stride that shares a factor would see one wave only.
     while math.gcd(stride, 2 * 3 * 5 * 7) > 1 and stride > 0:
         stride -= 1
-    return stride if stride > 10 else None
+    return stride if stride >= _LEAST_STRIDE else None

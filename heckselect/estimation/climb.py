@@ -14,7 +14,7 @@ from heckselect.estimation.estimate import Estimate, ancillary_at
 from heckselect.estimation.objective import Objective
 from heckselect.families import cases
 from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE, Maximum, Point, maximize
-from heckselect.numerics.types import Floats, Integers, Matrix, Positions
+from heckselect.numerics.types import Booleans, Floats, Integers, Matrix, Positions
 
 _FIXED = -1
 
@@ -39,7 +39,7 @@ class Restriction:
         return replace(self, slots=changed)
 
     @property
-    def is_fixed(self) -> Integers:
+    def is_fixed(self) -> Booleans:
         return self.slots == _FIXED
 
     @cached_property
@@ -114,16 +114,12 @@ def uncorrected_start(sample: Sample) -> Floats:
 
 
 def outcome_alone(sample: Sample, maxiter: int = MAX_ITERATIONS) -> tuple[Sample, Estimate]:
-    """The fit that ignores selection, and the sample that it is a fit of.
-
-    That has one domain and no selection regressors, so that at ρ = 0 the density of y given
-    selection is the outcome's own.
-    """
+    """The fit that ignores selection, and its sample: one domain, and no selection regressors."""
     layout = replace(sample.layout, selection_columns=(), domains=("",))
     basis = replace(sample.basis, selection=np.zeros((0, 0)))
     alone = replace(sample, layout=layout, basis=basis)
     alone = alone.with_blocks(sample.blocks.apply(without_selection))
-    objective = Objective(layout, alone.blocks, cases.truncated(sample.family), alone.weight)
+    objective = replace(Objective.of(alone), cases=cases.ignoring_selection(sample.family))
     restriction = Restriction.none(layout).fixing(layout.rho)
     maximum = climb(objective, uncorrected_start(alone), restriction, maxiter=maxiter)
     return alone, likelihood_estimate(objective, maximum, restriction)

@@ -14,15 +14,22 @@ if TYPE_CHECKING:
 
 # Beyond this, a correlation with no information left is taken to have run to its bound.
 _NEAR_BOUND = 0.98
+_FLAT_SHARE = 0.01  # of a correlation's axis that lies along flat directions, for that to hold
 
 
 @dataclass(frozen=True)
 class Ancillary:
     """The shared parameters, each ρ and each λ as reported, for an outcome of unit scale."""
 
-    values: Floats
-    jacobian: Floats  # in the shared and correlation parts of θ
+    shared: Floats
+    rho: Floats
+    derived: Floats
+    jacobian: Floats  # of `values`, in the shared and correlation parts of θ
     on_boundary: list[int]  # domains whose correlation has no standard error
+
+    @property
+    def values(self) -> Floats:
+        return np.concatenate((self.shared, self.rho, self.derived))
 
 
 class RoughTwoStep(NamedTuple):
@@ -59,14 +66,15 @@ def ancillary_at(layout: Layout, theta: Floats, undetermined: Floats | None = No
     for k, correlations in enumerate(free.rho):
         own = slice(n_shared + k * d, n_shared + (k + 1) * d)
         values[own], jacobian[own, own] = family.natural_correlations(correlations)
-        is_flat = (
-            undetermined is not None and (undetermined[layout.positions.rho[k]] ** 2).sum() > 0.01
+        flat_share = (
+            0 if undetermined is None else np.sum(undetermined[layout.positions.rho[k]] ** 2)
         )
-        if is_flat and family.strength(values[own]) > _NEAR_BOUND:
+        if flat_share > _FLAT_SHARE and family.strength(values[own]) > _NEAR_BOUND:
             on_boundary.append(k)
-    derived, by_natural = family.derived(values[:n_shared], values[n_shared:])
+    shared, rho = values[:n_shared], values[n_shared:]
+    derived, by_natural = family.derived(shared, rho)
     jacobian = np.concatenate((jacobian, by_natural @ jacobian))
-    return Ancillary(np.concatenate((values, derived)), jacobian, on_boundary)
+    return Ancillary(shared, rho, derived, jacobian, on_boundary)
 
 
 def bounded_ancillary(variance: float, lambdas: Floats, jacobian: Floats) -> Ancillary:
@@ -84,8 +92,8 @@ def bounded_ancillary(variance: float, lambdas: Floats, jacobian: Floats) -> Anc
         by_sigma, on_boundary = by_variance / (2 * sigma), []
     rho = lambdas / sigma
     by_rho = (by_lambdas - rho[:, None] * by_sigma) / sigma
-    values = np.concatenate(([sigma], rho, lambdas))
-    return Ancillary(values, np.vstack((by_sigma, by_rho, by_lambdas)), on_boundary)
+    jacobian = np.vstack((by_sigma, by_rho, by_lambdas))
+    return Ancillary(np.array([sigma]), rho, lambdas, jacobian, on_boundary)
 
 
 def side_by_side(*directions: Floats | None) -> Floats | None:

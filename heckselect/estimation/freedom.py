@@ -8,7 +8,7 @@ not explain. That is σ² − λ²δ, with δ = m(m + g) and m the Mills ratio. 
 and the variance of every estimate outside the selection equations grows by c.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
 from heckselect.estimation.estimate import Ancillary, bounded_ancillary
-from heckselect.numerics.elimination import inverse, null_directions
+from heckselect.numerics.elimination import generalised_inverse
 from heckselect.numerics.mixed import columns_of, cross, dense
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
@@ -45,17 +45,18 @@ class LostFreedom:
 
     def of_likelihood(self, plain: Ancillary) -> Ancillary:
         """The same from a likelihood's σ, ρ and λ. A ρ that ran to its bound stays flagged."""
-        sigma, lambdas = plain.values[0], slice(-len(self.deltas), None)
-        jacobian = np.vstack((2 * sigma * plain.jacobian[0], plain.jacobian[lambdas]))
-        found = bounded_ancillary(*self.corrected(sigma**2, plain.values[lambdas], jacobian))
-        on_boundary = sorted({*plain.on_boundary, *found.on_boundary})
-        return Ancillary(found.values, found.jacobian, on_boundary)
+        (sigma,), lambdas = plain.shared, plain.derived
+        of_sigma, of_lambdas = plain.jacobian[0], plain.jacobian[-len(lambdas) :]
+        jacobian = np.vstack((2 * sigma * of_sigma, of_lambdas))
+        found = bounded_ancillary(*self.corrected(sigma**2, lambdas, jacobian))
+        return replace(found, on_boundary=sorted({*plain.on_boundary, *found.on_boundary}))
 
 
 def has_many_regressors(sample: Sample) -> bool:
     """Whether the plain σ is too small by more than about a third of its standard error."""
-    n_regressors = len(sample.layout.outcome_columns)
-    return sample.family.index_is_mean and 2 * n_regressors > np.sqrt(sample.totals.counts.selected)
+    if "twostep" not in sample.family.estimators:  # the correction rests on Heckman's regression
+        return False
+    return bool(2 * len(sample.layout.outcome_columns) > np.sqrt(sample.totals.counts.selected))
 
 
 def lost_in_selected_rows(sample: Sample, gamma: Floats) -> LostFreedom:
@@ -81,8 +82,7 @@ def _lost_share(sample: Sample, weight: float, *, per_membership: bool) -> float
     if not sample.is_composite:
         return len(sample.layout.outcome_columns) / weight
     by_weight, by_square = sample.blocks.total(partial(_weighted_grams, per_membership))
-    absent = null_directions(by_weight, floor := FLAT * weight)
-    return float((by_square * dense(inverse(by_weight, flat=absent, floor=floor))).sum() / weight)
+    return float((by_square * dense(generalised_inverse(by_weight, FLAT * weight))).sum() / weight)
 
 
 def _weighted_grams(per_membership: bool, block: Block) -> Sums:

@@ -68,10 +68,8 @@ def _may_differ(sample: Sample, likelihood: Estimate, errors: Floats) -> bool:
     """Whether the rough two-step that began the climb leaves any doubt. Most fits end here."""
     if likelihood.twostep is None:
         return True
-    statistic, critical = (
-        _rough_statistic(likelihood.twostep, likelihood, errors),
-        chdtri(len(errors), LEVEL),
-    )
+    statistic = _rough_statistic(likelihood.twostep, likelihood, errors)
+    critical = chdtri(len(errors), LEVEL)
     if sample.pilot is None or statistic > critical:
         return statistic > 0.5 * critical
     # A pilot sees only large gaps. With none, the likelihood's own γ will do for the probits.
@@ -84,6 +82,6 @@ def _rough_statistic(twostep: RoughTwoStep, likelihood: Estimate, errors: Floats
 
     So the gap's standard deviation is taken as at least half of the likelihood's error.
     """
-    gaps = twostep.lambdas - likelihood.ancillary.values[-len(errors) :]
+    gaps = twostep.lambdas - likelihood.ancillary.derived
     variances = np.fmax(twostep.variances - errors**2, 0.25 * errors**2)
     return float((gaps**2 / variances).sum())

@@ -30,12 +30,11 @@ from heckselect.estimation.twostep import start_from_twostep, twostep_estimate
 from heckselect.families.predictors import Role
 from heckselect.numerics.elimination import inverse
 from heckselect.numerics.mixed import dense
-from heckselect.numerics.newton import MAX_ITERATIONS, ROUGH, TOLERANCE
+from heckselect.numerics.newton import MAX_ITERATIONS, PILOT_ITERATIONS, ROUGH, TOLERANCE
 from heckselect.numerics.types import Floats
 
 # A pilot that knows each ρ this well lies in the same basin as the whole sample's two-step.
 _PILOT_RHO_SPREAD = 0.12
-_PILOT_ITERATIONS = 12
 
 
 class _Start(NamedTuple):
@@ -55,7 +54,12 @@ def estimate(sample: Sample, options: FitOptions) -> Estimate:
         found = pooled_estimate(sample, options, _tolerance(sample))
     else:
         found = (_mle if options.method == "mle" else _sequential)(sample, options)
-    if sample.family.levels and (found.undetermined is not None or not found.converged):
+    if found.iterations == 0 and options.start is None:
+        raise HeckselectError(
+            "The log-likelihood is not finite at the start values. Check that every outcome is one "
+            "that this model can give, and look for extreme values."
+        )
+    if sample.family.has_levels() and (found.undetermined is not None or not found.converged):
         _refuse_separated_outcome(sample)
     if not options.corrects_freedom:
         return found
@@ -152,7 +156,7 @@ def _pilot_maximum(sample: Sample, options: FitOptions) -> _Start | None:
     if (pilot := sample.pilot) is None:
         return None
     try:
-        probits = fit_probits(pilot, ROUGH, _PILOT_ITERATIONS)
+        probits = fit_probits(pilot, ROUGH, PILOT_ITERATIONS)
         if not probits.is_regular:
             return None
         start = _consistent_start(pilot, probits.gamma, options, with_spread=True)
@@ -161,7 +165,7 @@ def _pilot_maximum(sample: Sample, options: FitOptions) -> _Start | None:
     if not start.rho_spread <= _PILOT_RHO_SPREAD:
         return None
     restriction, objective = options.restriction(sample.layout), Objective.of(pilot)
-    found = climb(objective, start.theta, restriction, tolerance=ROUGH, maxiter=_PILOT_ITERATIONS)
+    found = climb(objective, start.theta, restriction, tolerance=ROUGH, maxiter=PILOT_ITERATIONS)
     return start._replace(theta=found.x) if found.is_regular else None
 
 

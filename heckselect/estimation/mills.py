@@ -82,7 +82,7 @@ def mills_regression(
     lost = ~(r.diagonal() ** 2 > 1e-12 * among_others.diagonal())
     if failed or lost.any():
         k, domains = failed - 1 if failed else int(lost.argmax()), sample.layout.domains
-        of = f" of `{domains[k]}`" if 1 < len(domains) > k else ""
+        of = f" of `{domains[k]}`" if len(domains) > 1 and k < len(domains) else ""
         raise HeckselectError(
             f"Rho is not identified: the inverse Mills ratio{of} is collinear with the outcome "
             "equation's regressors on the selected rows. Add a variable to the selection "
@@ -106,10 +106,8 @@ def mills_regression(
 def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
     """Products of x and the others, which are m_1 … m_K and y. Then Σδ, and each domain's sums."""
     n_domains, x_by_x, covariance_sums = len(gamma), 0, list[Matrix]()
-    x_by_others, among_others = (
-        np.zeros((len(block.x), n_domains + 1)),
-        np.zeros((n_domains + 1,) * 2),
-    )
+    x_by_others = np.zeros((len(block.x), n_domains + 1))
+    among_others = np.zeros((n_domains + 1, n_domains + 1))
     deltas = np.empty(n_domains)
     for k, rows in enumerate(block.members):
         x, z, y = columns_of(block.x, rows), columns_of(block.z, rows), block.y[rows]
@@ -117,7 +115,8 @@ def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
         mills = log_cdf_and_mills(g)[1]
         delta, others = mills * (mills + g), np.stack((mills, y))
         weights = None if block.weights is None else block.weights[rows]
-        weighted, places = block.weigh(others, rows), slice(k, None, n_domains - k)  # m_k and y
+        weighted = block.weigh(others, rows)
+        places = slice(k, None, n_domains - k)  # k and the last, as a view: those of m_k and y
         own_gram, others_by_x = weighted_cross(x, weights, weighted, x)
         x_by_x = x_by_x + own_gram
         x_by_others[:, places] += others_by_x.T
@@ -136,6 +135,7 @@ def _covariance_sums(
     delta: Floats,
     weights: Floats | None,
 ) -> CovarianceSums:
+    """δ′ = m − δ(2m + g), and δ″ = 2δ(δ − 1) − δ′(2m + g)."""
     mills, y = others
     rate = 2 * mills + g
     weighted, slope = delta, mills - delta * rate

@@ -70,10 +70,8 @@ def _signs_and_index(gamma: Floats, block: Block, members: Positions) -> tuple[F
 
 
 def _row_moments(layout: Layout, theta: Floats, block: Block) -> Floats:
-    moments, gamma = (
-        np.zeros((_N_SELECTION + _N_OUTCOME, len(block.positions))),
-        layout.split(theta).gamma,
-    )
+    moments = np.zeros((_N_SELECTION + _N_OUTCOME, len(block.positions)))
+    gamma = layout.split(theta).gamma
     for k, rows in enumerate(block.members):
         _, values = predictor_values(layout.of_domain[k], theta, block, rows)
         moments[:_N_SELECTION] += _selection_moments(*_signs_and_index(gamma[k], block, rows))

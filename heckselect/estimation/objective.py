@@ -54,21 +54,20 @@ class Objective:
         if not layout.penalties:
             return Point(value, score, hessian)
         costs = list(self._costs(theta))
-        for own, cost in costs:
+        for positions, cost in costs:
             value -= cost.value
-            score[own] -= cost.gradient
-        return Point(
-            value, score, hessian - layout.matrix((own, own, c.hessian) for own, c in costs)
-        )
+            score[positions] -= cost.gradient
+        curvature = layout.matrix((positions, positions, c.hessian) for positions, c in costs)
+        return Point(value, score, hessian - curvature)
 
     def row_functions(self, theta: Floats) -> Callable[[Block], RowFunctions]:
         """Penalties belong to no row, so they have no part in these."""
         return partial(_row_functions, self.layout, self.cases, theta)
 
     def _costs(self, theta: Floats) -> Iterator[tuple[slice, Point]]:
-        for own in self.layout.predictors:
-            if own.penalty is not None:
-                yield own.positions, own.penalty(theta[own.positions])
+        for predictor in self.layout.predictors:
+            if predictor.penalty is not None:
+                yield predictor.positions, predictor.penalty(theta[predictor.positions])
 
 
 class _Evaluated(NamedTuple):
@@ -88,12 +87,13 @@ def predictor_values(
     """Each predictor's design on these rows, and its value."""
     on_rows: dict[str | None, DesignMatrix | None] = {None: None}
     designs, values = [], []
-    for own in predictors:
-        if own.design not in on_rows:
-            assert own.design is not None
-            on_rows[own.design] = columns_of(block.design(own.design), rows)
-        designs.append(design := on_rows[own.design])
-        values.append(theta[own.start] if design is None else theta[own.positions] @ design)
+    for predictor in predictors:
+        if predictor.design not in on_rows:
+            assert predictor.design is not None
+            on_rows[predictor.design] = columns_of(block.design(predictor.design), rows)
+        designs.append(design := on_rows[predictor.design])
+        coefficients = theta[predictor.positions]
+        values.append(coefficients[0] if design is None else coefficients @ design)
     return designs, values
 
 
@@ -101,12 +101,11 @@ def row_scores(
     layout: Layout, functions: Callable[[Block], RowFunctions], block: Block
 ) -> DesignMatrix:
     """Each row's unweighted estimating functions: (parameters, rows)."""
-    by_key = functions(block)
-    scaled = [
-        (own.positions, None if own.design is None else block.design(own.design), by_key[own.key])
-        for own in layout.predictors
-        if own.key in by_key
-    ]
+    by_key, scaled = functions(block), []
+    for predictor in layout.predictors:
+        if predictor.key in by_key:
+            design = None if predictor.design is None else block.design(predictor.design)
+            scaled.append((predictor.positions, design, by_key[predictor.key]))
     return stack_scaled(layout.size, len(block.positions), scaled)
 
 
@@ -127,13 +126,13 @@ def chain(
     size = sum(map(len, matrices)) + n_constants
     score, lower, start = np.empty(size), np.zeros((size, size)), 0
     for i, matrix in enumerate(matrices):
-        own = slice(start, start + len(matrix))
+        place = slice(start, start + len(matrix))
         curvatures, second = second[: n_predictors - i], second[n_predictors - i :]
         with_designs = list(zip(matrices[i:], curvatures, strict=False))
         with_constants = curvatures[len(with_designs) :]
         products = scaled_cross(with_designs, [*with_constants, first[i]], matrix)
-        lower[start:, own], score[own] = products[:-1], products[-1]
-        start = own.stop
+        lower[start:, place], score[place] = products[:-1], products[-1]
+        start = place.stop
     if n_constants:
         among_constants = lower[start:, start:]
         among_constants.T[_upper(n_constants)] = second.sum(axis=1)
@@ -152,8 +151,9 @@ def _evaluate(
             predictors = layout.of_domain[k][case.uses]
             designs, values = predictor_values(predictors, theta, block, rows)
             terms = case.terms(block.y[rows], values, order)
-            for part in terms[: 1 + order] if unwanted is not None else ():
-                part[..., unwanted] = 0
+            if unwanted is not None:
+                for part in terms[: 1 + order]:
+                    part[..., unwanted] = 0
             yield _Evaluated(k, case, predictors, rows, designs, terms)
 
 
@@ -162,32 +162,32 @@ def _outside(members: Positions) -> tuple[Positions, Positions | None]:
 
     With many domains, evaluating every row costs less than picking out the non-members.
     """
-    return (
-        (slice(members.stop, None), None) if isinstance(members, slice) else (slice(None), members)
-    )
+    if isinstance(members, slice):
+        return slice(members.stop, None), None
+    return slice(None), members
 
 
-def _weighted(block: Block, own: _Evaluated) -> RowTerms:
+def _weighted(block: Block, found: _Evaluated) -> RowTerms:
     if block.weights is None:
-        return own.terms
-    return RowTerms(*(block.weigh(part, own.rows) for part in own.terms))
+        return found.terms
+    return RowTerms(*(block.weigh(part, found.rows) for part in found.terms))
 
 
 def _block_value(layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block) -> Sums:
-    found = _evaluate(layout, likelihood, theta, block, order=0)
-    return (sum(block.weigh(own.terms.value, own.rows).sum() for own in found),)
+    evaluated = _evaluate(layout, likelihood, theta, block, order=0)
+    return (sum(block.weigh(found.terms.value, found.rows).sum() for found in evaluated),)
 
 
 def _row_functions(
     layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
 ) -> RowFunctions:
     functions: RowFunctions = {}
-    for own in _evaluate(layout, likelihood, theta, block, order=1):
-        for predictor, slopes in zip(own.predictors, own.terms.first, strict=True):
+    for found in _evaluate(layout, likelihood, theta, block, order=1):
+        for predictor, slopes in zip(found.predictors, found.terms.first, strict=True):
             if predictor.key not in functions:
                 n_rows = len(block.y if predictor.design == "outcome" else block.positions)
                 functions[predictor.key] = np.zeros(n_rows)
-            functions[predictor.key][own.rows] += slopes
+            functions[predictor.key][found.rows] += slopes
     return functions
 
 
@@ -197,14 +197,14 @@ def _dense_derivatives(
     """Each domain's derivatives in its own parameters, so the cost is linear in the domains."""
     n_domains, size = len(block.members), layout.local_starts[-1]
     value, scores, lowers = 0.0, np.zeros((n_domains, size)), np.zeros((n_domains, size, size))
-    for own in _evaluate(layout, likelihood, theta, block, order=2):
-        values, first, second = _weighted(block, own)
-        score, lower = chain(own.designs, first, second)
-        uses = own.case.uses
+    for found in _evaluate(layout, likelihood, theta, block, order=2):
+        values, first, second = _weighted(block, found)
+        score, lower = chain(found.designs, first, second)
+        uses = found.case.uses
         used = slice(layout.local_starts[uses.start], layout.local_starts[uses.stop])
         value += values.sum()
-        scores[own.domain, used] += score
-        lowers[own.domain, used, used] += lower
+        scores[found.domain, used] += score
+        lowers[found.domain, used, used] += lower
     return value, scores, lowers
 
 
@@ -212,21 +212,21 @@ def _over_all_parameters(layout: Layout, scores: Floats, lowers: Floats) -> tupl
     hessians = np.where(_upper(scores.shape[1]), lowers.transpose(0, 2, 1), lowers)
     if len(scores) == 1:
         return scores[0], hessians[0]
-    own, size = layout.by_domain, layout.size
-    cells = own[:, :, None] * size + own[:, None, :]
+    positions, size = layout.by_domain, layout.size
+    cells = positions[:, :, None] * size + positions[:, None, :]
     hessian = np.bincount(cells.ravel(), hessians.ravel(), size * size).reshape(size, size)
-    return np.bincount(own.ravel(), scores.ravel(), size), hessian
+    return np.bincount(positions.ravel(), scores.ravel(), size), hessian
 
 
 def _sparse_derivatives(
     layout: Layout, likelihood: tuple[Case, ...], theta: Floats, block: Block
 ) -> Sums:
     value, score, pieces = 0.0, np.zeros(layout.size), list[Piece]()
-    for own in _evaluate(layout, likelihood, theta, block, order=2):
-        values, first, second = _weighted(block, own)
+    for found in _evaluate(layout, likelihood, theta, block, order=2):
+        values, first, second = _weighted(block, found)
         value += values.sum()
-        designs = [np.ones((1, len(values))) if d is None else d for d in own.designs]
-        places = [predictor.positions for predictor in own.predictors]
+        designs = [np.ones((1, len(values))) if d is None else d for d in found.designs]
+        places = [predictor.positions for predictor in found.predictors]
         for place, design, slopes in zip(places, designs, first, strict=True):
             score[place] += design @ slopes
         for i, j, curvatures in zip(*np.triu_indices(len(designs)), second, strict=True):

@@ -27,10 +27,8 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.probit import probit_starts
 from heckselect.families import cases
 from heckselect.families.predictors import Role
-from heckselect.numerics.newton import ROUGH
+from heckselect.numerics.newton import PILOT_ITERATIONS, ROUGH
 from heckselect.numerics.types import Integers
-
-_PILOT_ITERATIONS = 12
 
 
 def pooled_estimate(sample: Sample, options: FitOptions, tolerance: float) -> Estimate:
@@ -44,7 +42,7 @@ def pooled_estimate(sample: Sample, options: FitOptions, tolerance: float) -> Es
     frozen = (restriction or Restriction.none(layout)).fixing(here)
     if sample.pilot is not None:
         on_pilot = pooled_objective(sample.pilot)
-        rough = climb(on_pilot, start, frozen, tolerance=ROUGH, maxiter=_PILOT_ITERATIONS)
+        rough = climb(on_pilot, start, frozen, tolerance=ROUGH, maxiter=PILOT_ITERATIONS)
         start = rough.x if rough.is_regular else start
     second = climb(objective, start, frozen, tolerance=tolerance, maxiter=options.maxiter)
 

@@ -38,14 +38,10 @@ def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
         flat = np.zeros((len(conditioned), 0))
     else:
         flat = conditioned_jacobian(layout, estimate.ancillary) @ flat
-    uncertainty, status = (
-        Uncertainty(reporting.basis, conditioned, flat),
-        statuses(reporting, estimate),
-    )
-    values, errors = (
-        reporting.values(estimate.theta, estimate.ancillary),
-        uncertainty.errors(status),
-    )
+    uncertainty = Uncertainty(reporting.basis, conditioned, flat)
+    status = statuses(reporting, estimate)
+    values = reporting.values(estimate.theta, estimate.ancillary)
+    errors = uncertainty.errors(status)
     status = _marked(np.isnan(errors), "undetermined") | status
     return Report(values, errors, uncertainty, status, _alerts(layout, estimate, values, status))
 

@@ -31,7 +31,9 @@ class Reporting:
             piece = unit if predictor.design is None else maps[predictor.design]
             pieces.append((predictor.positions, predictor.positions, piece))
         pieces.append((layout.derived, layout.derived, scale * np.eye(len(layout.derived_names))))
-        if own.start:  # the thresholds take up the constant that centred the regressors
+        if (
+            layout.family.replaces_intercept
+        ):  # thresholds take up the constant that centred the regressors
             shifts = np.repeat(-dense(to_x[own, :1]).T, len(layout.family.shared), axis=0)
             pieces.append((layout.shared, layout.beta, shifts))
         if sample.basis.columns.has_response:

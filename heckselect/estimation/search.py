@@ -40,11 +40,11 @@ def higher_maximum(
     scout, frozen = _scout(sample, theta), Restriction.none(layout).fixing(layout.rho)
     coarse = replace(scout, layout=replace(layout, family=layout.family.coarse()))
     rough = partial(climb, Objective.of(coarse), tolerance=ROUGH, maxiter=60)
-    own = rough(theta, restriction)
-    seen, best = [theta, own.x], None
-    for start in _starts(layout, own.x, options):
+    current = rough(theta, restriction)
+    seen, best = [theta, current.x], None
+    for start in _starts(layout, current.x, options):
         found = rough(rough(start, frozen, tolerance=10 * ROUGH).x, restriction)
-        shortfall = (own.value - found.value) * scout.totals.rows.all / scout.weight
+        shortfall = (current.value - found.value) * scout.totals.rows.all / scout.weight
         if shortfall > _CLEARLY_LOWER or any(_is_same(layout, found.x, other) for other in seen):
             continue
         seen.append(found.x)
@@ -82,10 +82,8 @@ def interior_maximum(
         # A peak lies behind wherever the profile falls.
         if objective(theta).gradient[positions] @ direction < 0:
             found = climb(objective, theta, restriction)
-            inside = len(ancillary_at(layout, found.x, found.undetermined).on_boundary) < len(
-                domains
-            )
-            if found.converged and inside:
+            still_out = ancillary_at(layout, found.x, found.undetermined).on_boundary
+            if found.converged and len(still_out) < len(domains):
                 return found
     return None
 
@@ -132,7 +130,8 @@ def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floa
     n_domains, family = len(layout.domains), layout.family
     signs = [np.ones(n_domains)]
     if 1 < n_domains <= _MOST_DOMAINS_TO_FLIP and not options.common_rho:
-        signs += list(1 - 2 * np.eye(n_domains)[: n_domains - (n_domains == 2)])
+        one_flipped = list(1 - 2 * np.eye(n_domains))
+        signs += one_flipped[:1] if n_domains == 2 else one_flipped  # each is also tried negated
     is_free = (
         np.full(n_domains, True) if options.fixed_rho is None else np.isnan(options.fixed_rho[:, 0])
     )
@@ -140,7 +139,9 @@ def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floa
     if options.search != "global" and layout.n_indices > 1:
         # Climbs with several indices are slow, so a summary tries only the estimate's direction.
         axes, signs = layout.split(theta).rho[:1] + 1e-9, signs[:1]
-    for axis in axes if is_free.any() else ():
+    if not is_free.any():
+        return
+    for axis in axes:
         unit = axis / family.strength(axis)
         for pattern in signs:
             for rho in _START_RHOS if layout.n_indices == 1 else _START_RHOS[:2]:

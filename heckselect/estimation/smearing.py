@@ -21,7 +21,7 @@ from heckselect.design.sample import Sample
 from heckselect.estimation.covariance import Scores, score_variance
 from heckselect.estimation.fit import Fit
 from heckselect.estimation.scales import conditioned_jacobian
-from heckselect.numerics.elimination import inverse, null_directions
+from heckselect.numerics.elimination import generalised_inverse
 from heckselect.numerics.mixed import DesignMatrix, append_row, columns_of, dense
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats, Integers
@@ -41,14 +41,14 @@ class Smearing:
 def smearing(fit: Fit) -> Smearing:
     """log κ is regressed on the parameters, so that its error suits any kind of covariance."""
     sample, found = fit.sample, fit.estimate
-    layout, scale, sigma = sample.layout, sample.outcome_scale, found.ancillary.values[0]
+    layout, scale, (sigma,) = sample.layout, sample.outcome_scale, found.ancillary.shared
     terms = _Terms(layout, scale, found.theta, fit.report.values, fit.options.method == "pooled")
     total, weight, gradient, by_lambda = sample.blocks.total(terms.sums)
 
     # Residuals have lost degrees of freedom, so they are compared with the σ that they have.
     variance, inflation = sigma**2, 1.0
     if found.freedom is not None:
-        variance = found.freedom.plain_variance(variance, found.ancillary.values[-len(by_lambda) :])
+        variance = found.freedom.plain_variance(variance, found.ancillary.derived)
         inflation = found.freedom.inflation
     # The gradient of log κ in the conditioned values.
     gradient = np.r_[gradient, scale * by_lambda] / total
@@ -58,8 +58,7 @@ def smearing(fit: Fit) -> Smearing:
     scores = partial(_with_smearing_score, found.equations.scores, terms, total, weight)
     joint = score_variance(sample, scores, fit.clusters)
     of_scores, across, own = joint[:-1, :-1], dense(joint[:-1, -1:])[:, 0], joint[-1, -1]
-    floor = 1e-10 * of_scores.diagonal().max()
-    on_scores = inverse(of_scores, flat=null_directions(of_scores, floor), floor=floor) @ across
+    on_scores = generalised_inverse(of_scores, 1e-10 * of_scores.diagonal().max()) @ across
     # Scores are A times the influence on θ, so this carries the regression over to θ.
     on_theta = on_scores @ found.equations.jacobian() + gradient @ to_conditioned
     tail = layout.shared.start

@@ -7,7 +7,7 @@ import numpy as np
 
 from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
-from heckselect.numerics.elimination import inverse, null_directions
+from heckselect.numerics.elimination import generalised_inverse
 from heckselect.numerics.mixed import columns_of, weighted_cross
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
@@ -40,8 +40,7 @@ def _variances(
     """
     x_by_x, x_by_others, others = sample.blocks.total(partial(_products, gamma, function, domain))
     (weight, total), (_, squares) = others
-    absent = null_directions(x_by_x, floor := FLAT * weight)
-    left = others - x_by_others.T @ (inverse(x_by_x, flat=absent, floor=floor) @ x_by_others)
+    left = others - x_by_others.T @ (generalised_inverse(x_by_x, FLAT * weight) @ x_by_others)
     (of_constant, shared), (_, unexplained) = left / weight
     if of_constant > _SPANNED:
         unexplained -= shared**2 / of_constant

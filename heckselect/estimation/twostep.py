@@ -110,17 +110,17 @@ class _SecondStep:
 
     def _gram(self) -> Iterator[Piece]:
         """Of x and the Mills columns, in the places of β and λ."""
-        beta, lambdas, own = self.layout.beta, self.layout.rho, self.regression
-        yield beta, beta, own.x_by_x
-        yield beta, lambdas, own.x_by_mills
-        yield lambdas, beta, own.x_by_mills.T
-        yield lambdas, lambdas, own.mills_by_mills
+        beta, lambdas, regression = self.layout.beta, self.layout.rho, self.regression
+        yield beta, beta, regression.x_by_x
+        yield beta, lambdas, regression.x_by_mills
+        yield lambdas, beta, regression.x_by_mills.T
+        yield lambdas, lambdas, regression.mills_by_mills
 
     def _expected_jacobian(self) -> Iterator[Piece]:
-        layout, own = self.layout, self.regression
+        layout, regression = self.layout, self.regression
         yield from self._gram()
-        yield layout.shared, layout.shared, own.weight
-        yield layout.shared, layout.rho, -2 * self.theta[layout.rho] * own.deltas
+        yield layout.shared, layout.shared, regression.weight
+        yield layout.shared, layout.rho, -2 * self.theta[layout.rho] * regression.deltas
         for (beta, gamma, variance, at_lambda), lam, sums in self._by_domain():
             yield beta, gamma, -lam * sums.x_delta_z
             yield variance, gamma, -(lam**2) * sums.slope_z

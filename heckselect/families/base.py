@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -34,7 +34,8 @@ class Family(ABC):
 
     Its predictors are the outcome's indices f, a domain's selection index g, the parameters that
     are *shared* by all domains, and a domain's *correlations*. Likelihoods take the last two on
-    their links' *free* scale, and predictions take them as they are reported.
+    their links' *working* scale, such as log σ, and predictions take them as they are *reported*.
+    Where the working correlations are 0, the outcome must be independent of selection.
 
     A new family subclasses `FormulaFamily`. This class is for likelihoods derived by hand.
     """
@@ -43,15 +44,18 @@ class Family(ABC):
 
     title: ClassVar[str]
     prediction_range: ClassVar[Range] = "real"
-    level_counts: ClassVar[range] = range(1)  # how many levels it may have
-    # Beyond these, "twostep" is Heckman's regression and "truncated" conditions on selection.
+    level_counts: ClassVar[range] = range(1)  # how many levels it may have: 0 for an amount
+    # Only Heckman's own model, whose errors are normal, can add "twostep" and "truncated".
     estimators: ClassVar[tuple[str, ...]] = ("mle", "sequential", "pooled")
-    # E[y | x] is f itself, so the outcome is fitted as a standardised residual.
+    # y is f plus an error of mean 0, whose scale is the shared predictors that have units. The
+    # likelihood is then given y's standardised residual, so that y's own units cannot matter.
     index_is_mean: ClassVar[bool] = False
     # The shared parameters are thresholds on f, which take the place of its intercept.
     replaces_intercept: ClassVar[bool] = False
     # Of a quantity that is reported for each domain after the parameters, as `derived` gives it.
     derived_name: ClassVar[str] = ""
+    # What joins the outcome to a domain's selection. A copula gives its own name, link and limit.
+    dependence: ClassVar[Predictor] = Predictor("rho", link=ATANH, limit=CORRELATION_LIMIT)
 
     @classmethod
     def encode(cls, values: Response, name: str) -> tuple[Self, Floats]:
@@ -81,20 +85,22 @@ class Family(ABC):
 
     @property
     def correlation_limit(self) -> float:
-        return CORRELATION_LIMIT
+        return self.dependence.limit
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
         """Those of one domain's terms, in the order of their roles."""
         labels, limit = self.index_labels, self.correlation_limit
+        dependence = replace(self.dependence, role=Role.DEPENDENCE, per_domain=True, limit=limit)
+        if any(own.design or own.per_domain for own in self.shared):
+            raise NotImplementedError("A shared predictor must be one number for all rows.")
+        if self.index_is_mean and not any(own.has_units for own in self.shared):
+            raise TypeError("With `index_is_mean`, the error's scale needs `has_units=True`.")
         return (
             *(Predictor("outcome", Role.OUTCOME, "outcome", label=label) for label in labels),
             Predictor("selection", Role.SELECTION, "selection", per_domain=True),
             *self.shared,
-            *(
-                Predictor("rho", Role.DEPENDENCE, None, ATANH, label, per_domain=True, limit=limit)
-                for label in labels
-            ),
+            *(replace(dependence, label=label) for label in labels),
         )
 
     def start_shared(self, shares: Floats) -> Floats:
@@ -112,14 +118,18 @@ class Family(ABC):
 
     def natural_correlations(self, free: Floats) -> tuple[Floats, Floats]:
         """One domain's correlations as reported, and their Jacobian in the free values."""
-        return np.tanh(free), np.diag(np.cosh(free) ** -2)
+        rho, slopes = self.dependence.link.natural(free)
+        return rho, np.eye(len(rho)) * slopes
 
     def free_correlations(self, rho: Floats) -> Floats:
         """The inverse of `natural_correlations`, for values with `strength` below 1."""
-        return np.arctanh(rho)
+        return self.dependence.link.to_free(rho)
 
     def strength(self, rho: Floats) -> float:
-        """The multiple correlation of a domain's selection error with the outcome's errors."""
+        """The multiple correlation of a domain's selection error with the outcome's errors.
+
+        A copula gives a measure of its own, which is below 1 wherever its parameter is valid.
+        """
         return float(abs(rho[0]))
 
     def derived(self, shared: Floats, rho: Floats) -> tuple[Floats, Floats]:
@@ -142,7 +152,7 @@ class Family(ABC):
         """log p(y, s = 1 | x) on m rows, with derivatives up to `order` in each predictor.
 
         y and g are (m,), and f is (indices, m). `shared` is (S,). `correlations` is (indices,)
-        for rows of one domain, or (indices, m) for rows of several.
+        for rows of one domain, or (indices, m) for rows of several. Both are on the working scale.
         """
 
     def terms(self, y: Floats, values: Sequence[Floats], order: int) -> RowTerms:
@@ -159,15 +169,20 @@ class Family(ABC):
     def shape_moments(self, y: Floats, values: Sequence[Floats], by_f: Floats) -> Floats:
         """Two bounded functions with mean zero, which a wrong skew or wrong tails would move.
 
-        `by_f` is the score in each f. Here it multiplies the square and the cube of 2Φ(f) − 1.
+        `by_f` is the score in each f. Here it multiplies the square and the cube of 2Φ(t) − 1,
+        where t is `_standard_index`.
         """
-        level = 2 * ndtr(np.array(values[: len(by_f)]) - self._centre(values)) - 1
+        level = 2 * ndtr(self._standard_index(values)) - 1
         second = by_f * level * level
         return np.stack((second.sum(axis=0), (second * level).sum(axis=0)))
 
-    def _centre(self, values: Sequence[Floats]) -> float:
-        """The value of f that is in the middle of the outcome's range."""
-        return 0.0
+    def _standard_index(self, values: Sequence[Floats]) -> Floats:
+        """An index on a probit's scale, which a discrete outcome's f is.
+
+        An amount's f has units, so g stands in, shifted to differ from the test's other moments.
+        """
+        d = len(self.index_labels)
+        return np.array(values[:d]) if self.has_levels() else values[d][None] - 1
 
     # Predictions and draws
 
@@ -183,11 +198,17 @@ class Family(ABC):
 
     @abstractmethod
     def population(self, f: Floats, shared: Floats) -> Floats:
-        """E[y | x] as (1, m), or one row of probabilities per prediction label."""
+        """E[y | x] as (1, m), or one row of probabilities per prediction label.
+
+        f is (indices, m), and `shared` has one reported value for each of `self.shared`.
+        """
 
     @abstractmethod
     def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
-        """The same among selected rows. Negating g and ρ gives it among unselected rows."""
+        """The same among selected rows. g is (m,), and `rho` has one domain's value per index.
+
+        Negating g and ρ must give it among unselected rows.
+        """
 
     def exponentiated(self) -> "Family | None":
         """The family whose predictions are of exp(y), if y can be a logarithm."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from heckselect.families.base import Family
 from heckselect.families.predictors import Role
-from heckselect.numerics.jets import RowTerms
+from heckselect.numerics.jets import RowTerms, pair_index
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
 
@@ -30,6 +30,11 @@ def censored(family: Family) -> tuple[Case, ...]:
 def truncated(family: Family) -> tuple[Case, ...]:
     """log p(y | x, s = 1) on the members."""
     return (Case(True, _all_of(family), partial(_given_selection, family)),)
+
+
+def ignoring_selection(family: Family) -> tuple[Case, ...]:
+    """log p(y | x) on the members, as long as ρ is held at 0: being selected then says nothing."""
+    return truncated(family)
 
 
 def complete(family: Family) -> tuple[Case, ...]:
@@ -69,8 +74,7 @@ def _given_selection(family: Family, y: Floats, values: Sequence[Floats], order:
     if order > 0:
         first[g] -= selection.first[0]
     if order > 1:
-        rows_before = g * len(values) - g * (g - 1) // 2  # of the upper triangle
-        second[rows_before] -= selection.second[0]
+        second[pair_index(g, g, len(values))] -= selection.second[0]
     return RowTerms(value - selection.value, first, second)
 
 

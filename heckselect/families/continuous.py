@@ -73,7 +73,10 @@ class Continuous(Family):
         return RowTerms(value, first, xp.stack(by_f + by_g + by_s_and_a))
 
     def shape_moments(self, y: Floats, values: Sequence[Floats], by_f: Floats) -> Floats:
-        """The third and fourth Legendre polynomials of F(y | x, s = 1), which is uniform."""
+        """The third and fourth Legendre polynomials of F(y | x, s = 1), which is uniform.
+
+        F is Φ₂(u, g; −ρ)/Φ(g), which is also a binary outcome's prediction at f = u.
+        """
         f, g, s, a = values
         u = (y - f) * np.exp(-s)
         level = 2 * Binary().conditional(u[None], g, np.zeros(0), -np.tanh([a]))[0] - 1

@@ -38,7 +38,8 @@ class Departure(FormulaFamily, Continuous):
         if self.selection == "none":
             return outcome, *shared
         selection = Predictor("selection", Role.SELECTION, design, per_domain=by_domain)
-        return outcome, selection, *shared, Predictor("rho", Role.DEPENDENCE, per_domain=by_domain)
+        atanh_rho = Predictor("rho", Role.DEPENDENCE, per_domain=by_domain)  # with no link
+        return outcome, selection, *shared, atanh_rho
 
     def log_likelihood(self, y: Jet, *_: Jet, **at: Jet) -> Jet:
         mean = at["outcome"] + at.get("mean_shift", 0.0)

@@ -134,8 +134,9 @@ class Ordered(Family):
             second += [cut_cut[row], cut_next[:-1][row], zeros[cut + 2 :], cut_a[row]]
         return RowTerms(value, first, xp.concat((*second, aa)))
 
-    def _centre(self, values: Sequence[Floats]) -> float:
-        return float(np.median(values[2:-1]))
+    def _standard_index(self, values: Sequence[Floats]) -> Floats:
+        f, _, *thresholds, _ = values
+        return f[None] - np.median(thresholds)
 
     def draw(self, f: Floats, shared: Floats, rng: np.random.Generator) -> Draw:
         u = rng.standard_normal(f.shape[1:])

@@ -31,12 +31,13 @@ class Predictor:
 
     name: str
     role: Role = Role.SHARED
-    design: str | None = None  # which of a block's designs, and so on which of its rows
+    # "outcome", on selected rows; "selection", on all rows; or one of a block's `other_designs`.
+    design: str | None = None
     link: Link = IDENTITY
     label: str = ""  # the class, where an outcome has a predictor for each
     per_domain: bool = False
     has_units: bool = False  # those of the outcome
-    limit: float = np.inf  # on the size of a free value. A fit that reaches it is on the boundary.
+    limit: float = np.inf  # on the size of the working value. There it has no standard error.
 
     # A `Layout` fills these in.
     domain: int | None = None

@@ -178,6 +178,11 @@ def inverse(
     return np.full_like(matrix, np.nan) if failed else solution
 
 
+def generalised_inverse(gram: Matrix, floor: float) -> "LowRank | Floats":
+    """Of a positive semi-definite matrix. It is zero along the `null_directions`."""
+    return inverse(gram, flat=null_directions(gram, floor), floor=floor)
+
+
 def null_directions(gram: Matrix, floor: float) -> Floats | None:
     """Those along which a positive semi-definite matrix is within `floor` of zero."""
     if sparse.issparse(gram):

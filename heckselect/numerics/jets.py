@@ -95,6 +95,11 @@ class Jet:
     __radd__, __rmul__ = __add__, __mul__
 
 
+def pair_index(i: int, j: int, n_variables: int) -> int:
+    """The row of `RowTerms.second` for variables i ≤ j."""
+    return i * n_variables - i * (i - 1) // 2 + j - i
+
+
 def variables(values: Sequence[Array], order: int, xp: Namespace) -> list[Jet]:
     """One jet per value, to be differentiated in up to `order`."""
     return [
@@ -128,6 +133,16 @@ def exp(x: Jet) -> Jet:
 def log(x: Jet) -> Jet:
     slope = 1 / x.value
     return x.through(x.xp.log(x.value), slope, lambda: -slope * slope)
+
+
+def expm1(x: Jet) -> Jet:
+    slope = x.xp.exp(x.value)
+    return x.through(x.xp.expm1(x.value), slope, lambda: slope)
+
+
+def log1p(x: Jet) -> Jet:
+    slope = 1 / (1 + x.value)
+    return x.through(x.xp.log1p(x.value), slope, lambda: -slope * slope)
 
 
 def sqrt(x: Jet) -> Jet:
@@ -171,6 +186,37 @@ def log_cdf(x: Jet) -> Jet:
     """log Φ(x)."""
     value, mills = log_cdf_and_mills(x.value, x.xp)
     return x.through(value, mills, lambda: -mills * (mills + x.value))
+
+
+def cdf(x: Jet) -> Jet:
+    """Φ(x)."""
+    density = x.xp.exp(log_density(constant(x.value, x.xp)).value)
+    return x.through(x.xp.special.ndtr(x.value), density, lambda: -x.value * density)
+
+
+def quantile(p: Jet) -> Jet:
+    """Φ⁻¹(p)."""
+    value = p.xp.special.ndtri(p.value)
+    slope = p.xp.exp(0.5 * value * value + LOG_SQRT_2PI)
+    return p.through(value, slope, lambda: value * slope * slope)
+
+
+def where(condition: Array, if_true: Jet, if_false: Jet) -> Jet:
+    """A formula with two branches. Write the condition on values, as in `y.value > 0`."""
+    xp = if_true.xp
+    value = xp.where(condition, if_true.value, if_false.value)
+    zeros = xp.zeros_like(value)
+
+    def chosen(one: dict[Any, Array], other: dict[Any, Array]) -> dict[Any, Array]:
+        return {
+            key: xp.where(condition, one.get(key, 0) + zeros, other.get(key, 0) + zeros)
+            for key in one | other
+        }
+
+    result = Jet(value, chosen(if_true.first, if_false.first), None, xp)
+    if if_true.second is not None or if_false.second is not None:
+        result.second = chosen(if_true.second or {}, if_false.second or {})
+    return result
 
 
 def log_sum_exp(terms: Sequence[Jet]) -> Jet:

@@ -17,6 +17,7 @@ TOLERANCE = 1e-7
 # A direction with less curvature than this, per row, carries no information.
 FLAT = 1e-10
 MAX_ITERATIONS = 200
+PILOT_ITERATIONS = 12  # a share of the rows that needs more gives no useful start
 # Good enough to start a later climb from, since the last step squares the error.
 ROUGH = 0.03
 

@@ -19,7 +19,7 @@ from heckselect.numerics.mixed import columns_of
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.types import Floats
 
-_ROUGH, _ROUGH_ITERATIONS = 0.02, 30
+_RANKING_TOLERANCE, _RANKING_ITERATIONS = 0.02, 30
 _SHARE_ROWS = 3000
 _SHARE_ROWS_PER_COLUMN = 60
 
@@ -96,7 +96,9 @@ def rough_climb(
     objective: Objective, start: Floats, restriction: Restriction | None = None
 ) -> Maximum:
     """A few steps uphill, enough to rank maxima. A climb that fails has the value −∞."""
-    found = climb(objective, start, restriction, tolerance=_ROUGH, maxiter=_ROUGH_ITERATIONS)
+    found = climb(
+        objective, start, restriction, tolerance=_RANKING_TOLERANCE, maxiter=_RANKING_ITERATIONS
+    )
     return found if np.isfinite(found.value) else replace(found, value=-np.inf)
 
 

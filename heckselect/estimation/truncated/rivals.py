@@ -68,10 +68,8 @@ class Rival:
         theta = np.zeros(layout.size) if self.start is None else self.start
         if self.has_selection:
             theta[fitted_layout.beta] = fitted[fitted_layout.beta]
-            theta[layout.gamma], theta[layout.rho] = (
-                fitted[fitted_layout.gamma],
-                fitted[fitted_layout.rho],
-            )
+            theta[layout.gamma] = fitted[fitted_layout.gamma]
+            theta[layout.rho] = fitted[fitted_layout.rho]
             theta[layout.shared.start] = fitted[fitted_layout.shared.start]
         return theta
 
@@ -114,9 +112,10 @@ def rivals(parts: Sequence[Part], theta: Floats) -> Iterator[Rival]:
         if len(bending):
             yield rival((VARIANCE,), base, variance=bending)
     for rho in (0.75, -0.75):
-        # g = 0, with the mean and variance of least squares. The columns are orthonormal, so their
-        # means are a constant's coefficients.
-        start = np.r_[-rho * x_mean, 0, np.log(1.25), np.arctanh(rho)]
+        # At g = 0 the error has mean 0.8ρσ and variance σ²(1 − 0.64ρ²), so this σ and intercept
+        # match least squares. The columns are orthonormal, so their means give a constant.
+        sigma = 1.25
+        start = np.r_[-rho * x_mean, 0, np.log(sigma), np.arctanh(rho)]
         yield Rival((SHAPE,), Departure(selection="constant"), direction, none, none, start)
     if len(parts) > 1:
         for effects in ("mean_shift",), ("mean_shift", "log_sigma_shift"):

@@ -26,7 +26,7 @@ class Start(NamedTuple):
 def free_starts(part: Part, per_sign: int) -> list[Start]:
     """Starts for all of a domain's parameters, with β and σ matched to each selection rule.
 
-    Members have mean f + ρσλ and variance σ²(1 − ρ²λ(λ + g)), with λ = φ(g)/Φ(g).
+    Members have mean f + ρσm and variance σ²(1 − ρ²m(m + g)), with m = φ(g)/Φ(g).
     """
     to_beta = part.projector(part.x)
     least_squares = part.y @ to_beta
