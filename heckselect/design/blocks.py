@@ -65,6 +65,10 @@ def rows_of(block: Block, kept: Booleans) -> Block:
     )
 
 
+def selected_rows(block: Block) -> Block:
+    return rows_of(block, np.arange(len(block.positions)) < len(block.y))
+
+
 def thin(stride: int, block: Block) -> Block:
     """Every `stride`th row, or group of rows."""
     if block.groups is None:

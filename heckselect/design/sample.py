@@ -22,6 +22,8 @@ from heckselect.numerics.types import Floats, Integers
 _LEAST_PILOT_ROWS, _PILOT_ROWS = 4000, 40_000
 _LEAST_STRIDE = 11  # a larger share would cost as much as it saves
 _PILOT_ROWS_PER_COLUMN = 25
+# So few unselected rows tell little of selection, and bias a normal pool by 0.027σ at most.
+_MOST_UNSELECTED = 0.01
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,13 @@ class Sample:
     def is_composite(self) -> bool:
         """Whether the objective is something other than the likelihood of independent rows."""
         return self.has_sampling_weights or len(self.layout.domains) > 1
+
+    @property
+    def is_nearly_a_pool(self) -> bool:
+        """Whether the domains hold all rows, or all but a few, as when a label is missing."""
+        rows, weights = self.totals.rows, self.totals.weights
+        is_few = weights.all - weights.selected <= _MOST_UNSELECTED * weights.all
+        return rows.all == rows.selected or (is_few and len(self.layout.domains) > 1)
 
     @property
     def outcome_scale(self) -> float:

@@ -33,8 +33,10 @@ def choose(sample: Sample, likelihood_options: Sequence[str], names_an_exclusion
     """
     if likelihood_options:
         return Choice("mle", f"{listing(likelihood_options)} needs the likelihood.")
-    if sample.totals.rows.all == sample.totals.rows.selected:
-        reason = "every row has an outcome, so the pool of the domains needs no correction."
+    if sample.is_nearly_a_pool:
+        rows = sample.totals.rows
+        which = "every row in use" if rows.all == rows.selected else "nearly every row"
+        reason = f"{which} has an outcome, so the pool of the domains needs no correction."
         return Choice("pooled", reason, is_default=True)
     has_exclusion = names_an_exclusion and has_excluded_column(sample)
     if "twostep" not in sample.family.estimators:

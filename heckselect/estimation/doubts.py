@@ -1,10 +1,11 @@
-"""Warnings that a maximum-likelihood fit rests on a normality that the data contradict."""
+"""Warnings that the data contradict what a fit rests on."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from heckselect.design.blocks import Block, Sums
 from heckselect.design.layout import Layout
 from heckselect.design.sample import Sample
 from heckselect.estimation.climb import Restriction, climb
@@ -66,6 +67,35 @@ def normality_doubt(
         f"held from {-_HELD_RHOS[-1]} to {_HELD_RHOS[-1]}, the coefficients move: {ranges}. Report "
         "such a range, or find a variable that affects selection only."
     )
+
+
+def shift_doubt(sample: Sample, found: Estimate, report: Report) -> Iterator[str]:
+    """Whether f lies further from the selected rows than the unselected ones could account for.
+
+    If a share q is unselected, the others' mean error is at most σ √(q/(1 − q)), whatever its
+    distribution. One domain's fit respects that. With several, each is selected on its own, and
+    nothing stops them all from lying on one side of a population that they nearly fill.
+    """
+    layout, weights = sample.layout, sample.totals.weights
+    if len(layout.domains) == 1 or sample.truncated or not sample.family.index_is_mean:
+        return
+    x_mean, y_mean = (total / weights.selected for total in sample.blocks.total(_selected_sums))
+    shift = abs(y_mean - found.theta[layout.beta] @ x_mean)
+    error = np.sqrt(abs(x_mean @ report.uncertainty.covariance[layout.beta, layout.beta] @ x_mean))
+    share = max(1 - weights.selected / weights.all, 0)
+    sigma = max(found.ancillary.shared[0], 1)
+    if shift - 2 * error > sigma * np.sqrt(share / (1 - share)) + 0.01:
+        yield (
+            f"The fit puts the population's mean {shift * sample.outcome_scale:.3g} away from that "
+            f"of the selected rows, which is more than the {share:.1%} of unselected rows can "
+            "account for. So the model is wrong: the domains may differ in more than selection, "
+            "or an excluded variable may affect the outcome. Try one indicator for all domains."
+        )
+
+
+def _selected_sums(block: Block) -> Sums:
+    weights = block.weigh(np.ones(len(block.y)), block.selected)
+    return block.x @ weights, block.y @ weights
 
 
 def _with_rho_held(sample: Sample, found: Estimate) -> Iterator[Floats]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
-from heckselect.design.blocks import LocalBlocks
+from heckselect.design.blocks import LocalBlocks, selected_rows
 from heckselect.design.sample import Sample
 from heckselect.errors import (
     BoundaryWarning,
@@ -19,9 +20,9 @@ from heckselect.errors import (
 from heckselect.estimation.bootstrap import Bootstrap, bootstrap
 from heckselect.estimation.choice import Choice
 from heckselect.estimation.covariance import Clusters, theta_covariance
-from heckselect.estimation.doubts import normality_doubt, twostep_doubt
+from heckselect.estimation.doubts import normality_doubt, shift_doubt, twostep_doubt
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.freedom import has_many_regressors
+from heckselect.estimation.freedom import clustered_inflation, has_many_regressors
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import Report, conditioned_covariance, report
@@ -29,6 +30,7 @@ from heckselect.estimation.ridge import MOST_CORRELATIONS
 from heckselect.estimation.scales import Reporting
 from heckselect.estimation.truncated.fit import truncated_if_supported
 from heckselect.numerics.elimination import solve
+from heckselect.numerics.normal import LOG_SQRT_2PI
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,10 @@ def run_fit(
     cov_kwds: Mapping[str, Any],
     progress: bool,
 ) -> Fit:
+    left_out: tuple[str, ...] = ()
+    if choice.method == "pooled" and sample.totals.rows.selected < sample.totals.rows.all:
+        left_out = (_left_out(sample),)
+        sample = sample.with_blocks(sample.blocks.apply(selected_rows))
     found, can_truncate = None, "truncated" in sample.family.estimators
     if choice.is_default and choice.method == "pooled" and can_truncate:
         choice, found = _truncated_or_pooled(sample, choice, options)
@@ -90,7 +96,8 @@ def run_fit(
         found = estimate(sample, options)
     else:
         sample, options = replace(sample, truncated=True), replace(options, method="mle")
-    found = replace(found, notes=(*found.notes, *_freedom_notes(sample, found, choice)))
+    notes = (*found.notes, *_freedom_notes(sample, found, choice))
+    found = replace(found, notes=notes, warnings=(*left_out, *found.warnings))
 
     replicates = None
     if cov_type == "bootstrap":
@@ -101,6 +108,7 @@ def run_fit(
     else:
         reported = analytic_report(sample, found, cov_type, clusters)
     fit = Fit(sample, choice, options, cov_type, clusters, found, reported, replicates)
+    reported = replace(reported, alerts=(*reported.alerts, *shift_doubt(sample, found, reported)))
     for doubt in (doubts := tuple(_doubts(fit))):
         warn(doubt, NormalityWarning)
     category = BoundaryWarning if reported.is_irregular else HeckselectWarning
@@ -133,7 +141,12 @@ def analytic_report(
     sample: Sample, found: Estimate, cov_type: str, clusters: Clusters | None
 ) -> Report:
     of_theta = theta_covariance(sample, found, cov_type, clusters)
-    return report(sample, found, conditioned_covariance(sample.layout, found, of_theta))
+    inflation = 1.0
+    if found.freedom is not None:
+        inflation = found.freedom.inflation
+        if clusters is not None:
+            inflation = min(inflation, clustered_inflation(sample, clusters))
+    return report(sample, found, conditioned_covariance(sample.layout, found, of_theta, inflation))
 
 
 def _truncated_or_pooled(
@@ -160,6 +173,18 @@ def _truncated_or_pooled(
     return replace(pooled, reason=reason), None
 
 
+def _left_out(sample: Sample) -> str:
+    """Without its lowest share q, a standard normal error has the mean φ(Φ⁻¹(q))/(1 − q)."""
+    counts, weights = sample.totals.counts, sample.totals.weights
+    share = 1 - weights.selected / weights.all
+    bias = np.exp(-0.5 * ndtri(share) ** 2 - LOG_SQRT_2PI) / (1 - share)
+    return (
+        f"The fit leaves out {count(counts.all - counts.selected)} in no domain, too few to "
+        "tell how the domains are selected. With normal errors, that moves the outcome's "
+        f"equation by at most {bias:.2g} of the error's standard deviation."
+    )
+
+
 def _with_account(found: Estimate, replicates: Bootstrap) -> Estimate:
     if replicates.is_doubtful:
         advice = " With so many failures, the standard errors may be too small."
@@ -177,8 +202,9 @@ def _freedom_notes(sample: Sample, found: Estimate, choice: Choice) -> Iterator[
     if found.freedom is not None:
         yield (
             f"{sizes}, so sigma, rho and the standard errors allow for the lost degrees of "
-            f"freedom, by a factor of {found.freedom.inflation:.3f} in variance."
+            f"freedom. The error's variance is raised by a factor of {found.freedom.inflation:.3f}."
         )
     else:
-        advice = "" if sample.truncated else " With no method named, fit() allows for that."
+        is_named = not choice.reason and not sample.truncated
+        advice = " With no method named, fit() allows for that." if is_named else ""
         yield f"{sizes}, so sigma and the standard errors are too small.{advice}"

@@ -15,9 +15,10 @@ import numpy as np
 
 from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
+from heckselect.estimation.covariance import Clusters, score_variance
 from heckselect.estimation.estimate import Ancillary, bounded_ancillary
 from heckselect.numerics.elimination import generalised_inverse
-from heckselect.numerics.mixed import columns_of, cross, dense
+from heckselect.numerics.mixed import DesignMatrix, columns_of, cross, dense, stack_scaled
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
@@ -75,6 +76,29 @@ def lost_in_pool(sample: Sample) -> LostFreedom:
     unshared = np.mean([name not in layout.selection_columns for name in layout.outcome_columns])
     inflation, of_rho = 1 / (1 - share), 1 / (1 - share * unshared)
     return LostFreedom(inflation, np.zeros(len(layout.domains)), np.sqrt(inflation * of_rho))
+
+
+def clustered_inflation(sample: Sample, clusters: Clusters) -> float:
+    """The c for a clustered covariance, which loses nothing to dummies that lie within clusters.
+
+    With e the least-squares residuals and s_g = Σ x e over cluster g, the share that is lost is
+    Σ s_g'(X'X)⁻¹ s_g / Σe². That is about p/n if each row is a cluster.
+    """
+    gram, squares = sample.blocks.total(_gram_and_squares)
+    by_cluster = score_variance(sample, _residual_scores, clusters)
+    lost = (by_cluster * dense(generalised_inverse(gram, FLAT * sample.weight))).sum() / squares
+    return 1 / (1 - lost) if lost < 1 else np.inf
+
+
+def _residual_scores(block: Block) -> DesignMatrix:
+    return stack_scaled(
+        len(block.x), len(block.positions), [(slice(0, len(block.x)), block.x, block.y)]
+    )
+
+
+def _gram_and_squares(block: Block) -> Sums:
+    squares = block.weigh(block.y**2, block.selected).sum()
+    return cross(block.weigh(block.x, block.selected), block.x), squares
 
 
 def _lost_share(sample: Sample, weight: float, *, per_membership: bool) -> float:

@@ -80,9 +80,8 @@ def fit_options(
     check_flag("check", check)
     search = "local" if search is None else search
     check_choice("search", search, ("local", "global"))
-    if method == "pooled" and (
-        n_unselected := sample.totals.counts.all - sample.totals.counts.selected
-    ):
+    if method == "pooled" and not sample.is_nearly_a_pool:
+        n_unselected = sample.totals.counts.all - sample.totals.counts.selected
         raise HeckselectError(
             'method="pooled" needs an outcome on every row, and there is none on the '
             f"{count(n_unselected, 'unselected row')}. Leave `method` out to correct for them."

@@ -47,12 +47,12 @@ def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
 
 
 def conditioned_covariance(
-    layout: Layout, estimate: Estimate, of_theta: Floats | LowRank
+    layout: Layout, estimate: Estimate, of_theta: Floats | LowRank, inflation: float = 1.0
 ) -> Floats:
-    """What `report` takes, from the covariance of θ."""
+    """What `report` takes, from the covariance of θ. All variances but γ's grow by `inflation`."""
     covariance = dense(sandwich(conditioned_jacobian(layout, estimate.ancillary), of_theta))
-    if estimate.freedom is not None:
-        widening = np.full(len(covariance), np.sqrt(estimate.freedom.inflation))
+    if inflation != 1:
+        widening = np.full(len(covariance), np.sqrt(inflation))
         widening[layout.gamma] = 1
         covariance *= widening
         covariance *= widening[:, None]

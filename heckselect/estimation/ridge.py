@@ -30,7 +30,7 @@ from heckselect.numerics.types import Floats
 
 # A walk costs about thirty passes over the rows, and a pass grows with the domains too.
 MOST_CORRELATIONS = 8
-# A walk ends where the signed root of the deviance passes this. Beyond it, p is below 1e-8.
+# A walk ends once it has passed ρ = 0, and the deviance's root this. Beyond it, p is below 1e-8.
 REACH = 6.0
 MOST_STEPS = 60  # each way
 _LONGEST_STEP = 0.12  # in atanh ρ, up to 1, and in proportion beyond
@@ -103,10 +103,11 @@ class ProfileLikelihood:
 
     @np.errstate(all="ignore")
     def statistics(self, values: Floats, wald: Floats) -> Floats:
-        """The size of the signed root at each value. Past the walks' reach it is Wald's."""
+        """The size of the signed root at each value. Far past the walks' reach it is Wald's."""
         deviances = np.fmin.reduce([ridge.deviances(values) for ridge in self.ridges])
         roots = np.sqrt(deviances / self.scales)
-        return np.where(roots < REACH, roots, np.fmax(REACH, np.abs(wald)))
+        is_far = (roots >= REACH) & (np.abs(wald) >= REACH)
+        return np.where(is_far | ~np.isfinite(roots), np.fmax(REACH, np.abs(wald)), roots)
 
 
 def profile_likelihood(
@@ -155,15 +156,18 @@ class _Walk:
     def _towards(self, sign: int) -> Iterator[Maximum]:
         limit, last = self.objective.layout.limits[self.position], self.peak
         farthest = REACH**2 * self.largest_scale
-        while (
-            sign * last.x[self.position] < limit and 2 * (self.peak.value - last.value) < farthest
-        ):
-            here, coupling = last.x[self.position], dense(last.hessian[[self.position]])[0]
+        while sign * (here := last.x[self.position]) < limit:
+            is_past_reach = 2 * (self.peak.value - last.value) >= farthest
+            if is_past_reach and sign * here >= 0:  # the test of ρ = 0 needs the walk to get there
+                return
+            coupling = dense(last.hessian[[self.position]])[0]
             tangent = self._covariance(last) @ coupling
             tangent[self.position] = 1
             curvature = max(-coupling @ tangent, 1e-12)
             error = np.sqrt(self.largest_scale / curvature)
-            length = min(_LONGEST_STEP * max(1, abs(here)), _ERRORS_PER_STEP * error)
+            length = _LONGEST_STEP * max(1, abs(here))
+            if not is_past_reach:
+                length = min(length, _ERRORS_PER_STEP * error)
             there = np.clip(here + sign * length, -limit, limit)
             move = (there - here) * tangent
             # The tangent is no guide where the ridge bends sharply.

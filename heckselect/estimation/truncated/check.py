@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri
 
 from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
@@ -18,12 +19,16 @@ from heckselect.numerics.types import Floats
 
 BOUND = "an outcome that has natural bounds"
 HEAPED = "many rows share the outcome's lowest or highest value"
+SORTED = "the domains differ from each other, but their pool shows no sign of selection"
 
 _HEAP_ROWS, _HEAP_SHARE = 10, 0.01
 # Real errors are skewed and their variance moves, in shapes that no rival has exactly. On them
 # the fit can edge past every rival, by a margin that grows with the rows. So against those two
 # explanations it needs very strong evidence, and a share of its margin over least squares too.
 _STRONG_EVIDENCE, _SHARE_OF_MARGIN = 10.0, 0.1
+
+# How far the fitted f may lie from the pool's, in residual standard deviations, with no such sign.
+_NEAR_THE_POOL, _BEND_LEVEL = 0.2, 0.05
 
 _FAILED = "The truncated fit FAILED its specification check:"
 _USE_LEAST_SQUARES = (
@@ -40,6 +45,8 @@ class Comparison(NamedTuple):
     has_selection: bool
     departures: tuple[str, ...]
     margin: float  # the rival's BIC less the fit's
+    value: float = 0.0  # twice the rival's log-likelihood
+    size: int = 0  # its parameters
     needed: float = 0.0  # the margin that the fit must exceed
 
     @property
@@ -63,6 +70,7 @@ class Comparison(NamedTuple):
 class Verdict:
     comparisons: tuple[Comparison, ...]  # least squares first
     n_heaped: int  # rows that share the outcome's least or greatest value, if they are many
+    is_only_sorted: bool  # the domains may just sort the rows of a random sample
 
     @property
     def closest(self) -> Comparison:
@@ -72,12 +80,14 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return self.closest.lead > 0 and not self.n_heaped
+        return self.closest.lead > 0 and not self.n_heaped and not self.is_only_sorted
 
     @property
     def objection(self) -> str:
         """Why the check failed, in short."""
-        return HEAPED if self.n_heaped else self.closest.objection
+        if self.n_heaped:
+            return HEAPED
+        return SORTED if self.closest.lead > 0 else self.closest.objection
 
     @property
     def message(self) -> str:
@@ -93,6 +103,11 @@ class Verdict:
                 f"{_FAILED} {count(self.n_heaped)} share the outcome's lowest or highest value, so "
                 "it is censored or discrete, and the truncated likelihood mistakes that edge for "
                 "selection. Use a model for such outcomes, such as a tobit or a probit."
+            )
+        if closest.lead > 0:
+            return (
+                f"{_FAILED} {SORTED}. They may only sort the rows of a random sample, as ordered "
+                'classes do, and then the fit\'s intercept is wrong. Use fit("pooled").'
             )
         finding = f"{closest.name} explains the data better (BIC lower by {-closest.margin:.1f})."
         if closest.margin > 0:
@@ -115,7 +130,28 @@ class Verdict:
 
 
 def check_specification(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Verdict:
-    return Verdict(tuple(comparisons(parts, share, fit)), n_heaped(parts[0].whole))
+    sample, found = parts[0].whole, tuple(comparisons(parts, share, fit))
+    # The conditioned x is orthonormal, and β is measured from the pool's least squares.
+    leaves_the_pool = np.linalg.norm(fit.x[sample.layout.beta]) > _NEAR_THE_POOL
+    is_only_sorted = len(parts) > 1 and leaves_the_pool and not _pool_shows_selection(found)
+    return Verdict(found, n_heaped(sample), bool(is_only_sorted))
+
+
+def _pool_shows_selection(found: Sequence[Comparison]) -> bool:
+    """Whether the rows, without their domains, depart from a regression along the covariates.
+
+    Domains that sort a random sample beat every rival, since each is selected from the pool. If one
+    is cut off on both sides, no probit fits it, and the fit makes up for that with the intercept.
+    Selection from a wider population bends the pool's mean, and often moves its variance more.
+    """
+    least_squares, *others = (rival for rival in found if not rival.has_selection)
+    bent = [rival for rival in others if rival.departures == (MEAN,)]
+    spread = [rival for rival in others if rival.departures == (VARIANCE,)]
+    bends = any(
+        rival.value - least_squares.value > chdtri(rival.size - least_squares.size, _BEND_LEVEL)
+        for rival in bent
+    )
+    return bends and any(rival.margin < least_squares.margin for rival in bent + spread)
 
 
 def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Iterator[Comparison]:
@@ -133,9 +169,16 @@ def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> I
         if share is not parts and not rival.has_selection:
             start = rough_climb(rival.objective(share), start, restriction).x
         value, size = rough_climb(objective, start, restriction).value, len(restriction.leaders)
+        borrowed = 0  # the direction that it takes from the fit
         if not rival.has_selection and {VARIANCE, MEAN} & set(departures):
-            size += max(len(parts[0].z) - 2, 0)  # for the direction that it borrows from the fit
-        found = Comparison(rival.has_selection, departures, margin(value, size))
+            borrowed = max(len(parts[0].z) - 2, 0)
+        found = Comparison(
+            rival.has_selection,
+            departures,
+            margin(value, size + borrowed),
+            value=2 * per_weight * value,
+            size=size,
+        )
         if not departures:  # least squares, which comes first
             strong = _STRONG_EVIDENCE + _SHARE_OF_MARGIN * max(found.margin, 0)
             yield found
