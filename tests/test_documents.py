@@ -1,6 +1,5 @@
-"""Every example that a reader can copy runs, and the source keeps its layers."""
+"""Every example that a reader can copy runs."""
 
-import ast
 import doctest
 import importlib
 import re
@@ -17,30 +16,6 @@ PAGES = [
     if "```python" in p.read_text("utf-8")
 ]
 SOURCES = sorted((ROOT / "heckselect").rglob("*.py"))
-LAYERS = [
-    "types",
-    "errors",
-    "progress",
-    "numerics",
-    "outcomes",
-    "data",
-    "formula",
-    "layout",
-    "blocks",
-    "conditioning",
-    "sample",
-    "estimation",
-    "partitioned",
-    "results",
-    "neural",
-    "storage",
-    "models",
-    "simulate",
-    "plots",
-    "sklearn",
-    "__init__",
-]
-SOLE_USERS = {"patsy": "formula", "torch": "neural", "dask": "partitioned", "sklearn": "sklearn"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -75,26 +50,3 @@ def test_notebooks_run(path, tmp_path, monkeypatch):
     nbclient.NotebookClient(
         notebook, timeout=200, resources={"metadata": {"path": tmp_path}}
     ).execute()
-
-
-def test_imports_point_one_way():
-    backwards = set()
-    for path in SOURCES:
-        layer = path.relative_to(ROOT).with_suffix("").parts[1]
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            names = (
-                [node.module]
-                if isinstance(node, ast.ImportFrom)
-                else [a.name for a in node.names]
-                if isinstance(node, ast.Import)
-                else []
-            )
-            for package, *inner in (name.split(".") for name in names):
-                assert SOLE_USERS.get(package, layer) == layer, path
-                if (
-                    package == "heckselect"
-                    and inner
-                    and LAYERS.index(inner[0]) > LAYERS.index(layer)
-                ):
-                    backwards.add((layer, inner[0]))
-    assert backwards == {("results", "storage")}

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import REFERENCE, reference_model
+from references import REFERENCE, reference_model
 
 FITS = [
     (name, method, cov_type)

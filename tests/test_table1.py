@@ -1,18 +1,12 @@
 """The Table 1 and truncated-likelihood studies, on a few trials."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-from statsmodels.tools.numdiff import approx_fprime
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "simulations"))
-
 import table1
 import table1_protocol as protocol
 import truncated
+from statsmodels.tools.numdiff import approx_fprime
 from table1_data import Trial
 
 

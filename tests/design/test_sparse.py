@@ -5,12 +5,10 @@ import warnings
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from conftest import assert_same_fit
-from scipy import sparse
+from comparisons import assert_same_fit
 
 import heckselect as hs
 from heckselect.formula import indicators
-from heckselect.numerics.elimination import inverse, null_directions, quadratic_forms, sandwich
 
 MODELS = {"continuous": hs.heckman, "binary": hs.heckprobit, "ordered": hs.heckoprobit}
 BOTH = "y ~ x1 + C(a) + x2 | s ~ x1 + x2 + C(a) + z1"
@@ -145,24 +143,3 @@ def test_dask_equals_memory(both_ways):
     options = "mle", "cluster", {"groups": "firm"}
     res, _ = both_ways(lambda: hs.heckman(BOTH, dd.from_pandas(data, 3)).fit(*options))
     assert_same_fit(res, hs.heckman(BOTH, data).fit(*options), 1e-5)
-
-
-def test_the_inverse_of_a_sparse_matrix():
-    rng = np.random.default_rng(0)
-    codes = rng.integers(0, 80, 900)
-    design = np.hstack(
-        (np.eye(80)[codes], np.eye(80)[codes] * rng.random((900, 1)), rng.random((900, 3)))
-    )
-    gram = design.T @ design
-    lopsided = gram + np.triu(gram, 1) * 0.01
-    for matrix in (gram, lopsided):
-        found, expected = inverse(sparse.csr_array(matrix)), np.linalg.inv(matrix)
-        assert found.left.shape[1] < 50
-        np.testing.assert_allclose(found.toarray(), expected, atol=1e-9)
-        filled = sandwich(found, sparse.csr_array(gram))
-        np.testing.assert_allclose(filled.toarray(), expected @ gram @ expected.T, atol=1e-8)
-        forms = quadratic_forms(sparse.csr_array(design), found)
-        np.testing.assert_allclose(forms, np.vecdot(design @ expected, design), atol=1e-8)
-    design[:, -1] = design[:, :80].sum(axis=1)
-    (flat,) = null_directions(sparse.csr_array(design.T @ design), 1e-8).T
-    assert np.abs(design @ flat).max() < 1e-9

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import MROZ_FORMULA, assert_same_fit
+from comparisons import assert_same_fit
+from references import MROZ_FORMULA
 from scipy import optimize, stats
 
 import heckselect as hs

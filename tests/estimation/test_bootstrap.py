@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import MROZ_FORMULA
+from references import MROZ_FORMULA
 
 import heckselect as hs
 

@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import assert_same_fit
+from comparisons import assert_same_fit
 
 import heckselect as hs
 

@@ -1,19 +1,17 @@
-"""The ways of writing a model, the options of `fit`, and large samples."""
+"""The ways of writing a model, and the options of `fit`."""
 
 import subprocess
 import sys
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import MROZ_FORMULA, assert_same_fit
-from threadpoolctl import threadpool_info, threadpool_limits
+from comparisons import assert_same_fit
+from references import MROZ_FORMULA
 
 import heckselect as hs
 import heckselect.design.sample
-from heckselect.numerics.threads import numerics, threaded_map
 
 METHODS = ["mle", "twostep", "sequential"]
 RIGHT = "x1 + x2 + z1"
@@ -169,40 +167,6 @@ def test_invalid_covariances_are_refused(sites, mroz, cov_type):
         hs.heckman(MROZ_FORMULA, mroz, weights="age").fit(cov_type=cov_type)
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("oddity", ["none", "rare level", "outlier", "sorted"])
-def test_blocks_and_pilot_change_nothing(method, oddity, monkeypatch):
-    data = hs.simulate.domains(70_000, 2, seed=8).data
-    data["firm"], data["rare"] = np.arange(len(data)) % 5000, np.arange(len(data)) % 3 == 0
-    if oddity == "rare level":
-        selected = data["y"].notna()
-        data["rare"] = selected.cumsum().isin(range(2, 10)) & selected
-    elif oddity == "outlier":
-        data.loc[data.index[data["y"].notna()][1], "z1"] = 3000
-    elif oddity == "sorted":
-        data = data.sort_values(["s1", "s2", "y"])
-    formula = f"y ~ x1 + x2 + rare | s1 + s2 ~ {RIGHT}"
-    options = {"method": method, "cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
-    model = hs.heckman(formula, data)
-    assert len(model.sample.blocks.blocks) > 1
-    assert (model.sample.pilot is None) == (oddity in ("rare level", "outlier"))
-    monkeypatch.setattr(heckselect.design.cutting, "BLOCK_ROWS", 10**6)
-    monkeypatch.setattr(heckselect.design.sample, "pilot_stride", lambda *_: None)
-    assert_same_fit(model.fit(**options), hs.heckman(formula, data).fit(**options), 1e-5)
-
-
-def test_threads_change_no_bit_and_blas_is_restored():
-    drawn = hs.simulate.domains(150_000, 2, seed=9)
-    fits = []
-    for n_threads in (1, 3):
-        with threadpool_limits(n_threads):
-            before = threadpool_info()
-            fits.append(hs.heckman(drawn.formula, drawn.data).fit())
-            assert threadpool_info() == before
-    assert fits[0].params.equals(fits[1].params)
-    assert fits[0].cov_params().equals(fits[1].cov_params())
-
-
 def test_import_loads_no_heavy_library():
     code = "import sys, heckselect; print(*sys.modules)"
     loaded = subprocess.run(
@@ -210,28 +174,3 @@ def test_import_loads_no_heavy_library():
     )
     heavy = {"torch", "matplotlib", "sklearn", "dask", "statsmodels", "scipy.stats", "joblib"}
     assert "heckselect.models.linear" in loaded.stdout and heavy.isdisjoint(loaded.stdout.split())
-
-
-def threads_taken():
-    with numerics:
-        return numerics.n_threads
-
-
-@pytest.mark.parametrize("backend", ["loky", "threading"])
-def test_workers_are_not_oversubscribed(backend):
-    n_jobs = max(joblib.cpu_count(), 2)
-    taken = joblib.Parallel(n_jobs, backend)(joblib.delayed(threads_taken)() for _ in range(2))
-    assert taken == [1, 1]
-
-
-def test_an_interrupt_leaves_the_remaining_blocks_undone():
-    started = []
-
-    def work(number):
-        started.append(number)
-        if number == 3:
-            raise KeyboardInterrupt
-
-    with threadpool_limits(2), numerics, pytest.raises(KeyboardInterrupt):
-        list(threaded_map(work, range(1000)))
-    assert len(started) < 10

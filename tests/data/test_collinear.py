@@ -4,7 +4,7 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import assert_same_fit
+from comparisons import assert_same_fit
 from input_cases import MODELS, partitioned
 
 import heckselect as hs

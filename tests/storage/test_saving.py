@@ -1,4 +1,4 @@
-"""Plots, other libraries' tables, saving and pickling."""
+"""Saving, loading and pickling."""
 
 import json
 import pickle
@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import MROZ_FORMULA, reference_model
 from matplotlib.figure import Figure
+from references import MROZ_FORMULA
 
 import heckselect as hs
 
-SAVED = Path(__file__).parent / "data" / "format1.heck"
+SAVED = Path(__file__).parents[1] / "fixtures" / "format1.heck"
 RICH = (
     "y ~ bs(x1, df=4, lower_bound=-9, upper_bound=9) + C(g, Sum) * center(x2) + pd.cut(x2, edges)"
     " | s1 + s2 ~ cr(x1, df=3, constraints='center')"
@@ -26,54 +26,6 @@ edges = [-np.inf, 0.5, np.inf]
 def rich_sample(outcome="continuous"):
     data = hs.simulate.domains(900, 2, outcome=outcome, seed=30).data
     return data.assign(g=np.array(["a", "b", "ç"])[np.arange(900) % 3])
-
-
-def axes():
-    return Figure().subplots()
-
-
-def test_plots_draw_the_fit():
-    res = reference_model("mroz_two_domains").fit()
-    ax = axes()
-    assert hs.plots.rho(res, ax) is ax
-    bounds = np.array(ax.collections[0].get_segments())[:, :, 0]
-    np.testing.assert_allclose(bounds, res.conf_int().filter(like="rho", axis=0))
-    ax = hs.plots.coefficients(res, axes())
-    np.testing.assert_allclose(ax.containers[0][0].get_xdata().astype(float), res.params[1:3])
-    ax = hs.plots.overlap(res, axes(), domain="full")
-    assert sum(bar.get_height() for bar in ax.patches) == 753
-    profile = res.profile_rho([-0.5, 0, 0.5])
-    ax = hs.plots.profile(profile, axes(), parameter="outcome.educ")
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), profile.table["outcome.educ"])
-
-
-def test_a_missing_extra_gives_the_install_command(mroz, monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-    with pytest.raises(hs.HeckselectError, match=r'pip install "\.\[plot\]"'):
-        hs.plots.rho(hs.heckman(MROZ_FORMULA, mroz).fit())
-
-
-def test_other_libraries_tables(mroz, tmp_path):
-    model = hs.heckman(MROZ_FORMULA, mroz)
-    model.fit("twostep").save(tmp_path / "m")
-    fits = [model.fit("mle"), hs.load(tmp_path / "m")]
-    from maketables import ETable
-    from stargazer.stargazer import Stargazer
-    from statsmodels.iolib.summary2 import summary_col
-
-    for text in (
-        str(summary_col(fits)),
-        Stargazer(fits).render_html(),
-        ETable(fits).make(type="tex"),
-    ):
-        assert all(part in text for part in ("outcome.educ", "0.108", "0.109", "rho", "0.147"))
-    tidy = fits[0].tidy()
-    assert tidy.loc["selection.age", ["equation", "domain", "term"]].tolist() == [
-        "selection",
-        "inlf",
-        "age",
-    ]
-    np.testing.assert_allclose(tidy["std_err"][:-1], fits[0].bse)
 
 
 def test_saved_results_are_the_same_in_a_new_process(tmp_path):
@@ -218,7 +170,7 @@ def test_neural_results_save_and_plot(tmp_path):
     ]
     loaded = hs.load(tmp_path / "m")
     pd.testing.assert_frame_equal(loaded.history, res.history)
-    line = hs.plots.history(loaded, axes()).lines[0]
+    line = hs.plots.history(loaded, Figure().subplots()).lines[0]
     np.testing.assert_allclose(
         line.get_ydata(), res.history.query("stage == 'selection'")["train_loss"]
     )

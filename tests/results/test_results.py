@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import MROZ_FORMULA
+from references import MROZ_FORMULA
 from scipy import stats
 
 import heckselect as hs

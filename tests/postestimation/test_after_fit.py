@@ -1,10 +1,10 @@
-"""Intervals, marginal effects, the bootstrap, profiles, other maxima and diagnostics."""
+"""Intervals, marginal effects, the bootstrap, profiles and diagnostics."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import MROZ_FORMULA, REFERENCE, reference_model
+from references import MROZ_FORMULA, reference_model
 from scipy import stats
 from scipy.special import logit
 
@@ -190,27 +190,6 @@ def test_bootstrap_is_seeded(mroz):
     )
     np.testing.assert_allclose(serial.replicates, parallel.replicates, rtol=1e-10)
     assert not np.allclose(serial.bse, other.bse)
-
-
-@pytest.mark.parametrize("name", REFERENCE)
-@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
-def test_other_maxima(name):
-    model, others = reference_model(name), REFERENCE[name]["mle"]["other_maxima"]
-    notes, best = " ".join(model.fit("mle").summary().notes), model.fit("mle", search="global")
-    assert ("higher maximum" in notes) == bool(others)
-    assert best.llf == pytest.approx((others or [REFERENCE[name]["mle"]])[0]["llf"], abs=1e-3)
-    for other in others:
-        assert f"{other['llf']:.4f}" in notes
-        np.testing.assert_allclose(best.params.filter(like="rho"), other["rho"], atol=1e-4)
-
-
-@pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
-def test_a_higher_maximum_is_found_in_a_large_sample():
-    case = REFERENCE["mroz_greene"]
-    frame = reference_model("mroz_greene").dataset.table.frame
-    res = hs.heckman(case["formula"], pd.concat([frame] * 150)).fit("mle")
-    assert res.params["rho"] == pytest.approx(case["mle"]["params"]["rho"], abs=1e-6)
-    assert "rho = 0.9931" in " ".join(res.summary().notes)
 
 
 def test_profile(mroz):

@@ -6,7 +6,7 @@ import pandas as pd
 import polars
 import pyarrow
 import pytest
-from conftest import assert_same_fit
+from comparisons import assert_same_fit
 from input_cases import FORMULA, MODELS, Case, partitioned, through_stata, where
 
 import heckselect as hs

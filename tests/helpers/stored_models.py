@@ -1,4 +1,4 @@
-"""What the models in data/format1 need to be loaded, and what is compared once they are."""
+"""What the models in fixtures/format1 need to be loaded, and what is compared once they are."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 import heckselect as hs
 
-FOLDER = Path(__file__).parent / "data" / "format1"
+FOLDER = Path(__file__).parents[1] / "fixtures" / "format1"
 
 
 def hinge(x, at):

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from conftest import MROZ_FORMULA, assert_same_fit
+from comparisons import assert_same_fit
+from references import MROZ_FORMULA
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_fprime

@@ -11,9 +11,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import MROZ_FORMULA, REFERENCE, assert_same_fit, reference_frame, reference_model
+from comparisons import assert_same_fit
 from distributed import Client, LocalCluster
 from input_cases import partitioned
+from references import MROZ_FORMULA, REFERENCE, reference_frame, reference_model
 
 import heckselect as hs
 from heckselect.partitioned.blocks import DaskBlocks

@@ -7,8 +7,9 @@ import pandas as pd
 import polars
 import pytest
 import statsmodels.formula.api as smf
-from conftest import MROZ_FORMULA, assert_same_fit
+from comparisons import assert_same_fit
 from input_cases import FORMULA, MODELS, Case, where
+from references import MROZ_FORMULA
 
 import heckselect as hs
 

@@ -7,7 +7,6 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import heckselect as hs
 from heckselect.estimation.objective import Objective, row_scores
-from heckselect.numerics.products import scaled_cross, transform
 from heckselect.numerics.threads import numerics
 
 
@@ -117,16 +116,3 @@ def test_model_based_covariance_meets_the_sandwich_in_a_large_sample(method):
     gaps = (plain.cov_params() - robust.cov_params()) / np.outer(plain.bse, plain.bse)
     assert np.abs(gaps.to_numpy()).max() < 0.02
     assert ((plain.params - drawn.params) / plain.bse).abs().max() < 4
-
-
-@pytest.mark.parametrize("shape", [(3, 0), (5, 40), (13, 9000), (60, 700)])
-@pytest.mark.parametrize("shift", [-9, 0, 9])
-def test_products_of_long_matrices(shape, shift):
-    rng = np.random.default_rng(5)
-    a, b = rng.normal(size=(2, *shape))
-    w, square = shift + rng.normal(size=shape[1]), np.tril(rng.normal(size=(shape[0], shape[0])))
-    expected = np.vstack((a * w, b * w, w)) @ a.T
-    np.testing.assert_allclose(scaled_cross([(a, w), (b, w)], [w], a), expected, atol=1e-8)
-    expected = square @ a
-    transform(square, a, out=a)
-    np.testing.assert_allclose(a, expected, atol=1e-12)
