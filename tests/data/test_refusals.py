@@ -100,17 +100,18 @@ def test_a_binary_outcome_with_three_values(mroz):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_what_cannot_be_fitted_is_refused_under_a_memory_cap():
-    limit, memory = "limit is 10,000", "more memory than there is"
+    limit, memory = "limit is 50,000", "more memory than there is"
     cases = [
         ("id | s", limit, "id"),
         ("C(n) | s", limit, "C(n)"),
         ("x1 | id", limit, "id"),
         ("C(a):C(b) | s", limit, "C(a):C(b)"),
-        ("x1 | a", limit, "a"),
-        *((f"{term} | s", memory, term) for term in ("C(n % 9000)", "bs(x1, df=9000)")),
+        ("x1 | d", limit, "d"),
+        ("x1 | a", memory, "C(b % 20)"),
+        *((f"{term} | s", memory, term) for term in ("C(n % 20000)", "bs(x1, df=9000)")),
         *(
             (f"{term} | s", limit, term)
-            for term in ("bs(x1, df=20000)", "cr(x1, 20000)", "bs(x1, degree=20000)")
+            for term in ("bs(x1, df=60000)", "cr(x1, 60000)", "bs(x1, degree=60000)")
         ),
     ]
     code = """
@@ -118,7 +119,7 @@ def test_what_cannot_be_fitted_is_refused_under_a_memory_cap():
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
         data = hs.simulate.domains(300_000).data.assign(n=np.arange(300_000))
         data["id"] = "p" + data["n"].astype(str)
-        data["a"], data["b"] = data["n"] % 900, data["n"] % 301
+        data["a"], data["b"], data["d"] = data["n"] % 900, data["n"] % 301, data["n"] % 3000
         for right in sys.argv[1:]:
             try:
                 hs.heckman(f"y ~ {right} ~ C(b % 20)", data)

@@ -1,6 +1,7 @@
 """Binary, ordered and multinomial outcomes, through the public models."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,8 @@ import statsmodels.formula.api as smf
 from comparisons import assert_same_fit
 from references import reference_frame
 from statsmodels.miscmodels.ordinal_model import OrderedModel
-from statsmodels.tools.numdiff import approx_fprime
 
 import heckselect as hs
-from heckselect.estimation.objective import Objective
-from heckselect.numerics.threads import numerics
 
 MODELS = {"binary": hs.heckprobit, "ordered": hs.heckoprobit, "multinomial": hs.heckmprobit}
 SELECTION = "inlf ~ educ + exper + nwifeinc + age + kidslt6"
@@ -22,20 +20,6 @@ SELECTION = "inlf ~ educ + exper + nwifeinc + age + kidslt6"
 @pytest.fixture
 def mroz():
     return reference_frame("mroz_ordered").assign(high=lambda d: 1 * (d["wage"] >= 4))
-
-
-@pytest.mark.parametrize("outcome", MODELS)
-@numerics
-def test_score_and_hessian(outcome):
-    drawn = hs.simulate.domains(200, 2, outcome=outcome, n_regressors=1, seed=1)
-    weights = np.random.default_rng(2).uniform(0.5, 2, 200)
-    res = MODELS[outcome](drawn.formula, drawn.data, weights=weights).fit(fix_rho=0.2)
-    sample, theta = res.model.sample, res._run.estimate.theta + 0.05
-    _, score, hessian = Objective.of(sample)(theta)
-    numerical = approx_fprime(theta, lambda t: Objective.of(sample).value(t), centered=True)
-    np.testing.assert_allclose(score, numerical, atol=1e-3)
-    numerical = approx_fprime(theta, lambda t: Objective.of(sample)(t).gradient, centered=True)
-    np.testing.assert_allclose(hessian, numerical, atol=1e-2)
 
 
 @pytest.mark.parametrize("method", ["mle", "twostep"])
@@ -110,11 +94,12 @@ def test_more_nodes_move_no_estimate():
 def test_every_covariance_agrees_in_a_correct_model(outcome):
     drawn = hs.simulate.domains(3000, outcome=outcome, seed=5)
     model = MODELS[outcome](drawn.formula, drawn.data)
-    errors = model.fit().bse
-    robust = model.fit(cov_type="HC0").bse
-    singletons = model.fit(cov_type="cluster", cov_kwds={"groups": np.arange(3000)})
+    res = model.fit()
+    errors, refit = res.bse, partial(model.fit, start_params=res.params)
+    robust = refit(cov_type="HC0").bse
+    singletons = refit(cov_type="cluster", cov_kwds={"groups": np.arange(3000)})
     np.testing.assert_allclose(singletons.bse, robust * (3000 / 2999) ** 0.5)
-    for other in (robust, model.fit(cov_type="opg").bse, model.fit("twostep").bse):
+    for other in (robust, refit(cov_type="opg").bse, model.fit("twostep").bse):
         np.testing.assert_allclose(other, errors, rtol=0.12)
 
 

@@ -8,7 +8,7 @@ from heckselect.families.links import LOG
 from heckselect.families.predictors import Predictor
 from heckselect.numerics.jets import exp, log, log_cdf, log_density, log_gamma, log_sum_exp, sqrt
 
-NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 LOG_WEIGHTS = np.log(WEIGHTS) + NODES**2 / 2  # for an integrand that holds its own density
 
 
