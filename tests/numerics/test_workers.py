@@ -2,6 +2,7 @@
 
 import joblib
 import pytest
+from in_workers import threads_taken
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import heckselect as hs
@@ -18,11 +19,6 @@ def test_threads_change_no_bit_and_blas_is_restored():
             assert threadpool_info() == before
     assert fits[0].params.equals(fits[1].params)
     assert fits[0].cov_params().equals(fits[1].cov_params())
-
-
-def threads_taken():
-    with numerics:
-        return numerics.n_threads
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
