@@ -73,7 +73,7 @@ class Jet:
         if power == 2:
             return self.through(x * x, 2 * x, lambda: 2.0)
         slope = power * x ** (power - 1)
-        return self.through(x**power, slope, lambda: (power - 1) * slope / x)
+        return self.through(x**power, slope, lambda: power * (power - 1) * x ** (power - 2))
 
     def __neg__(self) -> "Jet":
         return self * -1.0
