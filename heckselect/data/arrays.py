@@ -22,7 +22,7 @@ from heckselect.data.dataset import (
     refuse_treatment,
     response_values,
 )
-from heckselect.data.limits import refuse_beyond_memory, refuse_too_large
+from heckselect.data.limits import EquationSize, ModelSize, refuse_too_large
 from heckselect.data.membership import (
     Missing,
     count_log_of_zero,
@@ -44,7 +44,7 @@ _PROBE_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Matrix:
+class ArrayColumns:
     """A caller's (rows, columns) regressors as float64."""
 
     values: Floats
@@ -104,7 +104,8 @@ class ArrayDesign:
             return kept_regressors(self, self.whole.bind(data, strict=strict))
         is_outcome = self.argument == "exog"
         if isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]):
-            data = data[0 if is_outcome else 1]
+            exog, exog_select = data
+            data = exog if is_outcome else exog_select
         if self.is_named and isinstance(data, pd.Series) and set(self.names) <= set(data.index):
             data = data.to_frame().T
         if self.is_named and isinstance(frame := as_pandas(data), pd.DataFrame):
@@ -157,21 +158,19 @@ def dataset_from_arrays(
         else rows_with_outcome([response], minus_infinity(response))
     )
     selection_name = " + ".join(c.name for c in indicators) or f"{response.name} is observed"
-    sizes = {"exog": len(x_design.names)}, {"exog_select": len(z_design.names)}
-    refuse_too_large(*sizes, selection_name, len(membership.domains))
+    x_terms, z_terms = {"exog": len(x_design.names)}, {"exog_select": len(z_design.names)}
+    n_domains = len(membership.domains)
+    refuse_too_large(x_terms, z_terms, selection_name, n_domains)
     outcome_missing = missing_in([response]) | x.missing(x_design.names)
     rows = choose_rows(membership, z.missing(z_design.names), outcome_missing, options, None)
     n_used, n_selected = int(np.count_nonzero(rows.used)), int(np.count_nonzero(rows.selected))
     refuse_empty(n_used, n_selected, rows.dropped, selection_name)
-    refuse_beyond_memory(
-        *sizes,
-        n_cells=len(x_design.names) * n_selected + len(z_design.names) * n_used,
-        n_rows=n_used,
-        is_sparse=False,
-        n_domains=len(rows.domains),
+    size = ModelSize(
+        EquationSize(x_terms, n_selected), EquationSize(z_terms, n_used), selection_name, n_domains
     )
+    size.refuse_beyond_memory()
     selection_in_outcome = _selection_in_outcome(x, x_design.names, indicators, rows)
-    refuse_treatment(selection_in_outcome, len(rows.domains))
+    refuse_treatment(selection_in_outcome, n_domains)
     x.refuse_infinite(x_design.names, rows.selected, OUTCOME)
     z.refuse_infinite(z_design.names, rows.used, SELECTION)
     return Dataset(
@@ -184,10 +183,11 @@ def dataset_from_arrays(
         (exog, exog_select),
         notes=report_reading(meaning, response.name, count_log_of_zero(membership, rows.used)),
         selection_in_outcome=selection_in_outcome,
+        size=size,
     )
 
 
-def read_matrix(argument: str, given: Any) -> Matrix:
+def read_matrix(argument: str, given: Any) -> ArrayColumns:
     """Read regressors from an array, a list, a Series or a data frame."""
     given = as_pandas(given)
     names, index = None, None
@@ -209,7 +209,7 @@ def read_matrix(argument: str, given: Any) -> Matrix:
     else:
         columns = pd.DataFrame(given).items()
         values = np.array([_numbers(read_column(str(n), c), f"`{argument}`") for n, c in columns]).T
-    return Matrix(values, names, index, is_all_finite(values))
+    return ArrayColumns(values, names, index, is_all_finite(values))
 
 
 def _numbers(column: Column, where: str) -> Floats:
@@ -219,7 +219,7 @@ def _numbers(column: Column, where: str) -> Floats:
 
 
 def _selection_in_outcome(
-    x: Matrix, names: tuple[str, ...], indicators: list[Column], rows: Rows
+    x: ArrayColumns, names: tuple[str, ...], indicators: list[Column], rows: Rows
 ) -> tuple[str, ...]:
     """The columns of `exog` that are a selection column by name, or a domain's 0/1 indicator."""
     found = {column.name for column in indicators} & set(x.names or ())
@@ -233,13 +233,13 @@ def _selection_in_outcome(
     return tuple(name for name in names if name in found)
 
 
-def _ones_on(x: Matrix, positions: Integers) -> Integers:
+def _ones_on(x: ArrayColumns, positions: Integers) -> Integers:
     """The columns that are 1 on a sample of these rows."""
     probe = positions[:: 1 + len(positions) // _PROBE_ROWS]
     return (x.values[probe] == 1).all(axis=0).nonzero()[0]
 
 
-def _copies(x: Matrix, members: Integers, among: Booleans) -> list[int]:
+def _copies(x: ArrayColumns, members: Integers, among: Booleans) -> list[int]:
     """The columns that are 1 on a domain's members, and 0 on the other rows of a mask."""
     outside = among.copy()
     outside[members] = False
@@ -255,7 +255,7 @@ def _copies(x: Matrix, members: Integers, among: Booleans) -> list[int]:
     ]
 
 
-def _design(matrix: Matrix, argument: str, prefix: str) -> ArrayDesign:
+def _design(matrix: ArrayColumns, argument: str, prefix: str) -> ArrayDesign:
     """Name unnamed columns as statsmodels does: `const`, then x1, x2 and so on."""
     if matrix.names is not None:
         if len(set(matrix.names)) < len(matrix.names):
@@ -281,7 +281,7 @@ def _selection_columns(selection: Any) -> list[Column]:
 
 
 def _common_index(**arrays: Any) -> pd.Index:
-    kinds = (Matrix, pd.Series, pd.DataFrame)
+    kinds = (ArrayColumns, pd.Series, pd.DataFrame)
     indexes = {
         n: a.index for n, a in arrays.items() if isinstance(a, kinds) and a.index is not None
     }
@@ -293,6 +293,6 @@ def _common_index(**arrays: Any) -> pd.Index:
     return first
 
 
-def _name(values: Any, default: str) -> str:
+def _name(values: object, default: str) -> str:
     name = getattr(values, "name", None)
     return default if name is None else str(name)

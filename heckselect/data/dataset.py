@@ -1,22 +1,34 @@
 """What a formula or a set of arrays becomes: checked rows, ready to be cut into blocks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from heckselect.data.columns import Column, refuse_nonfinite, seen_levels
+from heckselect.data.limits import ModelSize
 from heckselect.data.omission import Omission
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
-from heckselect.numerics.mixed import Mixed
+from heckselect.numerics.mixed import DesignMatrix, Mixed
 from heckselect.numerics.types import Booleans, Floats, Integers
 
 OUTCOME, SELECTION = "the outcome equation", "the selection equation"
 _CHUNK_ROWS, _CHUNK_CELLS = 16_384, 4_000_000
+T = TypeVar("T")
+
+
+class ByEquation(NamedTuple, Generic[T]):
+    """One of something for each equation."""
+
+    outcome: T
+    selection: T
+
+
+EQUATIONS = ByEquation(OUTCOME, SELECTION)
 
 
 class Design(Protocol):
@@ -104,6 +116,10 @@ class Regressors:
         """The same for a design that `is_sparse`."""
         return cast(MixedFiller, self.filler).mixed(positions)
 
+    def matrix(self, positions: Integers) -> DesignMatrix:
+        """The same, with any sparse columns kept sparse."""
+        return self.mixed(positions) if self.design.is_sparse else self.take(positions)
+
     def chunks(self) -> Iterator[tuple[Integers, Floats]]:
         """The valid rows' positions and matrix, a piece at a time."""
         return (
@@ -114,9 +130,8 @@ class Regressors:
     def times(self, coefficients: Floats) -> Floats:
         """One index per row of `coefficients`, for every row of the data; NaN if not valid."""
         indices = np.full((len(coefficients), len(self.valid)), np.nan)
-        make = self.mixed if self.design.is_sparse else self.take
         for positions in pieces(self.valid):
-            indices[:, positions] = coefficients @ make(positions)
+            indices[:, positions] = coefficients @ self.matrix(positions)
         return indices
 
 
@@ -125,8 +140,9 @@ def kept_regressors(design: Design, whole: Regressors) -> Regressors:
     if (omission := design.omission) is None:
         return whole
     valid = whole.valid.copy()
-    for positions, matrix in whole.chunks():
-        valid[positions] = omission.holds(matrix)
+    n_dense_columns = len(omission.names) if design.is_sparse else omission.n_columns
+    for positions in pieces(whole.valid, n_dense_columns):
+        valid[positions] = omission.holds(whole.matrix(positions))
     return Regressors(design, KeptColumns(whole.filler, omission), valid, whole.index)
 
 
@@ -149,6 +165,7 @@ class Dataset:
     source: Any  # a Table, or the pair of regressor arrays, as `Design.bind` takes them
     notes: tuple[str, ...] = ()  # what the summary should say of how the data were read
     selection_in_outcome: tuple[str, ...] = ()  # outcome regressors that give a row's domain
+    size: ModelSize = field(default_factory=ModelSize)
 
     @property
     def table(self) -> Table | None:

@@ -13,6 +13,7 @@ YES_NO = {"yes": True, "no": False}
 _CHANCE = 1e-8  # below this, a constant outcome is no accident
 _FILLER_RATIO = 10  # a filler is this many times commoner under its label than under the other
 _MANY_DOMAINS = 20
+_MANY_IDENTIFIERS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ def read_meaning(tallies: Tallies, *, is_marked: bool) -> Meaning:
     """Labels that are marked, by C(), are always domains."""
     labels = list(tallies.by_label)
     domains = [[label] for label, tally in tallies.by_label.items() if tally.n_observed]
+    if not is_marked:
+        _refuse_swapped(tallies)
+    _refuse_identifier(tallies, len(domains))
     if is_marked:
         return Meaning(domains)
-    _refuse_swapped(tallies)
     spellings = set(map(spelling, labels))
     affirmative = list(filter(_is_affirmative, labels))
     if spellings <= ZERO_ONE.keys():
@@ -142,6 +145,15 @@ def _refuse_filler(tallies: Tallies) -> None:
             f"{tally.commonest} under {label!r} ({count(tally.n_observed)}), which looks like a "
             f"filler. To select rows, write `{_comparison(name, varied[0])}`. To keep the labels, "
             f"set the outcome to NaN where it was not observed. If it was, write C({name})."
+        )
+
+
+def _refuse_identifier(tallies: Tallies, n_domains: int) -> None:
+    n_selected = sum(tally.n_observed for tally in tallies.by_label.values())
+    if n_domains > _MANY_IDENTIFIERS and n_selected < 2 * n_domains:
+        raise HeckselectError(
+            f"`{tallies.selection}` makes {count(n_domains, 'domain')} of {count(n_selected)}, so "
+            "it looks like an identifier. The selection must be an indicator, or a domain's label."
         )
 
 

@@ -18,7 +18,7 @@ _PROBE_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Indicators:
+class IndicatorMembership:
     """One 0/1 column per domain. A row may be in several."""
 
     domains: tuple[str, ...]
@@ -35,7 +35,7 @@ class Indicators:
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelMembership:
     """One domain per label. The code −1 marks an unselected row."""
 
     domains: tuple[str, ...]
@@ -53,7 +53,7 @@ class Labels:
         return tuple(np.split(positions[codes.argsort(kind="stable")], ends[:-1]))
 
 
-Membership = Indicators | Labels
+Membership = IndicatorMembership | LabelMembership
 
 
 def find_meaning(
@@ -83,15 +83,19 @@ def read_membership(columns: Sequence[Column], meaning: Meaning | None) -> Membe
     recoding = [known.get(level, -1) for level in labels.categories.tolist()]
     codes = np.array([*recoding, -1], dtype=np.int16)[labels.codes]
     missing = missing_in(columns) if meaning.is_indicator else {}
-    return Labels(tuple(label_name(domain[0]) for domain in meaning.domains), codes, missing)
+    return LabelMembership(
+        tuple(label_name(domain[0]) for domain in meaning.domains), codes, missing
+    )
 
 
-def rows_with_outcome(outcome: Sequence[Column], log_of_zero: Booleans | None) -> Indicators:
+def rows_with_outcome(
+    outcome: Sequence[Column], log_of_zero: Booleans | None
+) -> IndicatorMembership:
     """The membership where no selection is given."""
     observed = complete(outcome)
     if log_of_zero is not None:
         observed &= ~log_of_zero
-    return Indicators(("selected",), (observed,), {}, log_of_zero)
+    return IndicatorMembership(("selected",), (observed,), {}, log_of_zero)
 
 
 def minus_infinity(outcome: Column) -> Booleans | None:
@@ -100,7 +104,7 @@ def minus_infinity(outcome: Column) -> Booleans | None:
 
 
 def count_log_of_zero(membership: Membership, used: Booleans) -> int:
-    if isinstance(membership, Labels) or membership.log_of_zero is None:
+    if isinstance(membership, LabelMembership) or membership.log_of_zero is None:
         return 0
     return int(np.count_nonzero(membership.log_of_zero & used))
 
@@ -160,7 +164,7 @@ def _is_ordinary(flag: Booleans, indicator: Column, outcome: Sequence[Column]) -
     return bool((real[1:] != real[:1]).any() and (ignored[1:] == ignored[:1]).all())
 
 
-def _from_indicators(columns: Sequence[Column]) -> Indicators:
+def _from_indicators(columns: Sequence[Column]) -> IndicatorMembership:
     flags = []
     for column in columns:
         if (flag := _flag(column)) is None:
@@ -173,4 +177,4 @@ def _from_indicators(columns: Sequence[Column]) -> Indicators:
     domains = tuple(column.name for column in columns)
     if len(set(domains)) < len(domains):
         raise HeckselectError(f"A selection indicator is given twice among {listing(domains)}.")
-    return Indicators(domains, tuple(flags), missing_in(columns))
+    return IndicatorMembership(domains, tuple(flags), missing_in(columns))

@@ -1,12 +1,13 @@
 """The columns that a design leaves out, and the rows for which that does not matter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
 from heckselect.errors import listing
+from heckselect.numerics.mixed import DesignMatrix, Mixed
 from heckselect.numerics.types import Booleans, Floats, Integers
 
 Item = TypeVar("Item")
@@ -53,11 +54,19 @@ class Omission:
             names.insert(position, name)
         return tuple(names)
 
-    def holds(self, columns: Floats) -> Booleans:
+    def holds(self, columns: DesignMatrix) -> Booleans:
         """Whether every dependence holds, for each row of a matrix of (all columns, rows)."""
-        kept, omitted = columns[self.kept], columns[list(self.positions)]
+        kept: DesignMatrix
+        magnitudes: DesignMatrix
+        if isinstance(columns, Mixed):
+            kept = columns.keeping(self.kept)
+            omitted = columns.keeping(np.array(self.positions)).toarray()
+            magnitudes = replace(kept, sparse=abs(kept.sparse), dense=abs(kept.dense))
+        else:
+            kept, omitted = columns[self.kept], columns[list(self.positions)]
+            magnitudes = np.abs(kept)
         gaps = omitted - self.weights @ kept - self.constants[:, None]
-        sizes = np.abs(self.weights) @ np.abs(kept) + self.sizes[:, None]
+        sizes = np.abs(self.weights) @ magnitudes + self.sizes[:, None]
         return (np.abs(gaps) <= _ROUNDING * sizes).all(axis=0)
 
     def describe(self, kept_names: Sequence[str], where: str, rows: str) -> str:

@@ -83,11 +83,15 @@ def describe_dropped(dropped: dict[str, int]) -> str:
     return "; ".join(f"{cause}: {count(number)}" for cause, number in dropped.items())
 
 
+def refuse_no_rows(n_rows: int, after: str = "") -> None:
+    if not n_rows:
+        raise HeckselectError(f"The data are empty{after}. There are no rows to fit.")
+
+
 def refuse_empty(n_used: int, n_selected: int, dropped: dict[str, int], selection: str) -> None:
     """Refuse a sample without rows, or without selected ones."""
     after = f" once incomplete rows are dropped ({describe_dropped(dropped)})" if dropped else ""
-    if not n_used:
-        raise HeckselectError(f"The data are empty{after}. There are no rows to fit.")
+    refuse_no_rows(n_used, after)
     if not n_selected:
         raise HeckselectError(
             f"No row is selected by `{selection}` with an observed outcome{after}. "

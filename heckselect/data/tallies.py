@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from heckselect.data.columns import Column
-from heckselect.data.limits import MAX_PARAMETERS, refuse_too_large
+from heckselect.data.limits import refuse_too_many_domains
 from heckselect.errors import HeckselectError
 from heckselect.numerics.types import Booleans, Floats
 
@@ -65,8 +65,7 @@ def tally_outcomes(selection: Column, outcome: Sequence[Column], *, is_marked: b
     n_observed = np.bincount(observed_groups, minlength=len(n_rows))
     if selection.is_numeric and not is_marked:
         _refuse_measurement(selection.name, np.asarray(labels.categories, dtype=float), n_rows[1:])
-    if (n_domains := int(np.count_nonzero(n_observed[1:]))) > MAX_PARAMETERS // 2:
-        refuse_too_large({}, {"Intercept": 1}, selection.name, n_domains)
+    refuse_too_many_domains(selection.name, int(np.count_nonzero(n_observed[1:])))
 
     values = comparable(first).compress(observed)[observed_groups.argsort(kind="stable")]
     ends = n_observed.cumsum()

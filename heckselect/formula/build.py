@@ -13,11 +13,12 @@ from heckselect.data.columns import Column
 from heckselect.data.dataset import (
     OUTCOME,
     SELECTION,
+    ByEquation,
     Dataset,
     Regressors,
     refuse_treatment,
 )
-from heckselect.data.limits import refuse_beyond_memory, refuse_too_few_rows, refuse_too_large
+from heckselect.data.limits import ModelSize, refuse_too_few_rows, refuse_too_large
 from heckselect.data.meaning import Meaning
 from heckselect.data.membership import (
     Membership,
@@ -29,21 +30,18 @@ from heckselect.data.membership import (
     report_reading,
     rows_with_outcome,
 )
-from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty
+from heckselect.data.rows import RowOptions, Rows, choose_rows, refuse_empty, refuse_no_rows
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
-from heckselect.formula.design import (
-    FormulaDesign,
-    build_design,
-    dense_term_sizes,
-    term_sizes,
-)
+from heckselect.formula.design import FormulaDesign, build_design, equation_size
 from heckselect.formula.expression import Expression, parse_expression, parse_python
 from heckselect.formula.factors import LearnedFactor, learn_factor
 from heckselect.formula.left_sides import evaluate_response, log_of_zero, selection_columns
 from heckselect.formula.lookups import KnownLabels, labels_looked_up, refuse_misspellings, remember
 from heckselect.formula.split import Sides, Term, split_formula
 from heckselect.numerics.types import Booleans, Floats
+
+LearnedFactors = Mapping[str, LearnedFactor]  # by each factor's code
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def dataset_from_formula(
 ) -> Dataset:
     """Choose rows from the raw columns, then evaluate each equation on its own rows only."""
     sides, table = split_formula(text), Table(data)
-    refuse_empty(len(table), 1, {}, "")
+    refuse_no_rows(len(table))
     formula = resolve_formula(sides, table, scope)
     labels = labels_looked_up(formula.expressions, table)
     refuse_misspellings(formula.expressions, labels)
@@ -99,74 +97,57 @@ def dataset_from_formula(
     meaning = find_meaning(columns, outcome, is_marked=is_marked)
     membership = formula_membership(formula, table, columns, meaning)
     refuse_treatment(formula.selection_in_outcome, len(membership.domains))
-    refuse_too_large({}, {"Intercept": 1}, formula.selection_name, len(membership.domains))
     rows = formula_rows(formula, table, membership, options)
-    n_used, n_selected = map(int, map(np.count_nonzero, (rows.used, rows.selected)))
+    n_used, n_selected = int(np.count_nonzero(rows.used)), int(np.count_nonzero(rows.selected))
     refuse_empty(n_used, n_selected, rows.dropped, formula.selection_name)
 
     counts = rows.freq_weights
     response = evaluate_response(formula.response, table, rows.selected, counts)
     x = _learn(formula.outcome_factors, table, rows.selected, counts, OUTCOME)
     z = _learn(formula.selection_factors, table, rows.used, counts, SELECTION)
-    sizes = RowCounts(n_selected, n_used)
-    designs = build_designs(
-        formula,
-        x,
-        z,
-        labels,
-        total=sizes,
-        held=sizes,
-        n_domains=len(rows.domains),
-        thresholds=thresholds,
-    )
+    n_rows = RowCounts(selected=n_selected, used=n_used)
+    size = checked_size(formula, x, z, total=n_rows, held=n_rows, n_domains=len(rows.domains))
+    designs = build_designs(sides, x, z, labels, thresholds=thresholds)
     return Dataset(
         sides.outcome,
         formula.selection_name,
-        _regressors(designs[0], x, table, rows.selected),
-        _regressors(designs[1], z, table, rows.used),
+        _regressors(designs.outcome, x, table, rows.selected),
+        _regressors(designs.selection, z, table, rows.used),
         response,
         rows,
         table,
         notes=report_reading(meaning, sides.outcome, count_log_of_zero(membership, rows.used)),
         selection_in_outcome=formula.selection_in_outcome,
+        size=size,
     )
 
 
-def build_designs(
+def checked_size(
     formula: Formula,
-    x: Mapping[str, LearnedFactor],
-    z: Mapping[str, LearnedFactor],
-    labels: KnownLabels,
+    x: LearnedFactors,
+    z: LearnedFactors,
     *,
     total: RowCounts,
     held: RowCounts,
     n_domains: int,
-    thresholds: bool,
-) -> tuple[FormulaDesign, FormulaDesign]:
-    """`held` counts the rows that are in memory at once."""
-    sides, x, z = formula.sides, _knowing(labels, x), _knowing(labels, z)
-    x_sizes = term_sizes(sides.outcome_terms, {code: item.factor for code, item in x.items()})
-    z_sizes = term_sizes(sides.selection_terms, {code: item.factor for code, item in z.items()})
-    refuse_too_large(x_sizes, z_sizes, formula.selection_name, n_domains)
-    refuse_too_few_rows(x_sizes, total.selected, OUTCOME)
-    refuse_too_few_rows(z_sizes, total.used, SELECTION)
-    dense_x, dense_z = (
-        dense_term_sizes(sides.outcome_terms, x),
-        dense_term_sizes(sides.selection_terms, z),
-    )
-    n_cells = sum(dense_x.values()) * held.selected + sum(dense_z.values()) * held.used
-    is_sparse = len(dense_x) + len(dense_z) < len(x_sizes) + len(z_sizes)
-    refuse_beyond_memory(
-        x_sizes,
-        z_sizes,
-        n_domains=n_domains,
-        n_cells=n_cells,
-        n_rows=held.used,
-        is_sparse=is_sparse,
-    )
-    return (
-        build_design(sides.outcome_terms, x, OUTCOME, thresholds=thresholds),
-        build_design(sides.selection_terms, z, SELECTION, thresholds=False),
+) -> ModelSize:
+    """Refuses a model that is too large. `held` counts the rows that are in memory at once."""
+    outcome = equation_size(formula.sides.outcome_terms, x, held.selected)
+    selection = equation_size(formula.sides.selection_terms, z, held.used)
+    refuse_too_large(outcome.terms, selection.terms, formula.selection_name, n_domains)
+    refuse_too_few_rows(outcome.terms, total.selected, OUTCOME)
+    refuse_too_few_rows(selection.terms, total.used, SELECTION)
+    size = ModelSize(outcome, selection, formula.selection_name, n_domains)
+    size.refuse_beyond_memory()
+    return size
+
+
+def build_designs(
+    sides: Sides, x: LearnedFactors, z: LearnedFactors, labels: KnownLabels, *, thresholds: bool
+) -> ByEquation[FormulaDesign]:
+    return ByEquation(
+        build_design(sides.outcome_terms, _knowing(labels, x), OUTCOME, thresholds=thresholds),
+        build_design(sides.selection_terms, _knowing(labels, z), SELECTION, thresholds=False),
     )
 
 
@@ -230,11 +211,11 @@ def _missing(expressions: list[Expression], table: Table) -> Missing:
 
 def _learn(
     expressions: list[Expression], table: Table, rows: Booleans, counts: Floats | None, where: str
-) -> dict[str, LearnedFactor]:
+) -> LearnedFactors:
     return {item.code: learn_factor(item, table, rows, counts, where) for item in expressions}
 
 
-def _knowing(labels: KnownLabels, learned: Mapping[str, LearnedFactor]) -> dict[str, LearnedFactor]:
+def _knowing(labels: KnownLabels, learned: LearnedFactors) -> LearnedFactors:
     """The factors, each with the labels of the columns that it looks up."""
     knowing = dict(learned)
     for code, item in learned.items():
@@ -245,7 +226,7 @@ def _knowing(labels: KnownLabels, learned: Mapping[str, LearnedFactor]) -> dict[
 
 
 def _regressors(
-    design: FormulaDesign, learned: dict[str, LearnedFactor], table: Table, rows: Booleans
+    design: FormulaDesign, learned: LearnedFactors, table: Table, rows: Booleans
 ) -> Regressors:
     values = design.filler({code: item.values for code, item in learned.items()})
     return Regressors(design, values, rows, table.frame.index)

@@ -1,7 +1,7 @@
 """The columns of one equation, named and coded as patsy does it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,16 +12,18 @@ from patsy.builtins import C
 from scipy import sparse
 
 from heckselect.data.dataset import KeptColumns, Regressors, kept_regressors
+from heckselect.data.limits import EquationSize
 from heckselect.data.omission import Omission
 from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, listing
 from heckselect.formula.factors import Factor, LearnedFactor, complete_rows
 from heckselect.formula.indicators import (
     CodedContrast,
+    Entries,
     Indicators,
     SparseTreatment,
+    interaction,
     is_sparse_factor,
-    row_products,
 )
 from heckselect.formula.split import Term
 from heckselect.numerics.mixed import Mixed
@@ -101,7 +103,7 @@ class FormulaDesign:
     def _width(self, product: Product) -> int:
         return math.prod(self.factors[code].width if c is None else len(c) for code, c in product)
 
-    def filler(self, values: dict[str, Any]) -> "FactorValues":
+    def filler(self, values: dict[str, Floats | Integers]) -> "FactorValues":
         """Makes all the columns, omitted ones too, from each factor's values."""
         return FactorValues(self.products, tuple(map(self._width, self.products)), values)
 
@@ -128,75 +130,83 @@ class FactorValues:
 
     products: tuple[Product, ...]
     widths: tuple[int, ...]  # the number of columns that each product makes
-    values: dict[str, Any]
+    values: dict[str, Floats | Integers]
 
     def fill(self, positions: Integers, out: Floats) -> None:
+        if not len(positions):  # then the factors may have no values
+            return
         start = 0
-        for product in self.products if len(positions) else ():
+        for product, width in zip(self.products, self.widths, strict=True):
+            target = out[start : start + width]
+            start += width
             if _is_sparse(product):
-                columns = self._sparse_columns(product, positions)
-                out[start : (start := start + columns.shape[0])] = columns.toarray()
-                continue
-            sources = [
-                (self.values[code], positions)
-                if contrast is None
-                else (np.asarray(contrast), self.values[code].take(positions))
-                for code, contrast in product
-            ]
-            target = out[start : start + math.prod(len(source) for source, _ in sources)]
-            start += len(target)
-            if len(sources) == 1 and sources[0][0].flags.c_contiguous:
-                # "clip" spares NumPy a buffer; every position is in range.
-                sources[0][0].take(sources[0][1], axis=1, out=target, mode="clip")
-                continue
-            columns = np.ones((1, 1))
-            for source, picks in sources:  # the first factor varies fastest, as in patsy
-                columns = (source[:, None, picks] * columns).reshape(len(source) * len(columns), -1)
-            target[...] = columns
+                target[...] = self._sparse_columns(product, positions).toarray()
+            else:
+                self._fill_dense(product, positions, target)
 
     def mixed(self, positions: Integers) -> Mixed:
         is_sparse = np.repeat(list(map(_is_sparse, self.products)), self.widths)
-        dense = np.empty((np.count_nonzero(~is_sparse), len(positions)))
-        plain = tuple(product for product in self.products if not _is_sparse(product))
-        replace(self, products=plain).fill(positions, dense)
-        columns = sparse.csc_array((np.count_nonzero(is_sparse), 0))
-        if len(positions):
-            parts = [self._sparse_columns(p, positions) for p in self.products if _is_sparse(p)]
-            columns = sparse.vstack(parts, format="csc")
-        return Mixed(columns, dense, np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse))
+        sparse_places, dense_places = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+        dense = np.empty((len(dense_places), len(positions)))
+        if not len(positions):
+            empty = sparse.csc_array((len(sparse_places), 0))
+            return Mixed(empty, dense, sparse_places, dense_places)
+        parts, start = [], 0
+        for product, width in zip(self.products, self.widths, strict=True):
+            if _is_sparse(product):
+                parts.append(self._sparse_columns(product, positions))
+            else:
+                self._fill_dense(product, positions, dense[start : start + width])
+                start += width
+        return Mixed(sparse.vstack(parts, format="csc"), dense, sparse_places, dense_places)
+
+    def _fill_dense(self, product: Product, positions: Integers, out: Floats) -> None:
+        columns = np.ones((1, 1))
+        for code, contrast in product:  # the first factor varies fastest, as in patsy
+            source, picks = self.values[code], positions
+            if contrast is not None:
+                source, picks = np.asarray(contrast), source.take(positions)
+            if len(product) == 1 and source.flags.c_contiguous:
+                # "clip" spares NumPy a buffer; every position is in range.
+                source.take(picks, axis=1, out=out, mode="clip")
+                return
+            columns = (source[:, None, picks] * columns).reshape(len(source) * len(columns), -1)
+        out[...] = columns
 
     def _sparse_columns(self, product: Product, positions: Integers) -> sparse.csc_array:
-        sources = []
+        factors = []
         for code, contrast in product:
             values = self.values[code][..., positions]
             if isinstance(contrast, Indicators):
-                sources.append(contrast.on_rows(values))
+                factors.append(contrast.on_rows(values))
             else:
-                sources.append(values if contrast is None else contrast[:, values])
-        return row_products(sources)
+                factors.append(
+                    Entries.of_dense(values if contrast is None else contrast[:, values])
+                )
+        return interaction(factors)
 
 
 def _is_sparse(product: Product) -> bool:
     return any(isinstance(contrast, Indicators) for _, contrast in product)
 
 
-def term_sizes(terms: tuple[Term, ...], factors: Mapping[str, Factor]) -> dict[str, int]:
+def equation_size(
+    terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor], n_rows: int
+) -> EquationSize:
     """The least number of columns that each term makes, known before anything is allocated."""
-    widths = {c: f.width if f.levels is None else len(f.levels) - 1 for c, f in factors.items()}
-    return {":".join(term) or "Intercept": math.prod(widths[c] for c in term) for term in terms}
-
-
-def dense_term_sizes(
-    terms: tuple[Term, ...], learned: Mapping[str, LearnedFactor]
-) -> dict[str, int]:
-    """`term_sizes` of the terms that have no sparse factor."""
-    coded = {
-        c
-        for c, own in learned.items()
-        if is_sparse_factor(len(own.factor.levels or ()), own.contrast)
-    }
-    factors = {code: item.factor for code, item in learned.items()}
-    return term_sizes(tuple(term for term in terms if coded.isdisjoint(term)), factors)
+    widths, sparse_factors = {}, set()
+    for code, item in learned.items():
+        levels = item.factor.levels
+        widths[code] = item.factor.width if levels is None else len(levels) - 1
+        if is_sparse_factor(levels, item.contrast):
+            sparse_factors.add(code)
+    columns, stored = {}, {}
+    for term in terms:
+        name = ":".join(term) or "Intercept"
+        columns[name] = math.prod(widths[code] for code in term)
+        if sparse_factors.intersection(term):
+            stored[name] = math.prod(widths[code] for code in term if code not in sparse_factors)
+    return EquationSize(columns, n_rows, sparse=stored)
 
 
 def build_design(
@@ -214,8 +224,9 @@ def build_design(
         names, products = _code_with_patsy(terms, learned, where)
     if not names:
         raise HeckselectError(f"There are no terms in {where}. Write `~ 1` for an intercept.")
-    skip = int(thresholds)
-    return FormulaDesign(tuple(names[skip:]), factors, tuple(products[skip:]), where)
+    if thresholds:
+        names, products = names[1:], products[1:]
+    return FormulaDesign(tuple(names), factors, tuple(products), where)
 
 
 def _code_with_patsy(
@@ -239,7 +250,7 @@ def _code_with_patsy(
     ]
 
 
-def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
+def _placeholder(code: str, item: LearnedFactor, where: str) -> object:
     levels = item.factor.levels
     if levels is None:
         return np.zeros((1, item.factor.width))
@@ -257,12 +268,12 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> Any:
             f"uses. The levels there are {listing(levels)}."
         )
     contrast = _keeping_places(item, levels)
-    if is_sparse_factor(len(levels), contrast):
+    if is_sparse_factor(levels, contrast):
         contrast = SparseTreatment(getattr(contrast, "reference", None))
     return C(list(levels[:1]), contrast, levels=levels)
 
 
-def _keeping_places(item: LearnedFactor, levels: tuple[Any, ...]) -> Any:
+def _keeping_places(item: LearnedFactor, levels: tuple[Hashable, ...]) -> object:
     """The contrast, where it goes by the levels' places and a declared level is absent."""
     contrast, order = item.contrast, item.order
     if len(order) == len(levels):

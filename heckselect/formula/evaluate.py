@@ -4,7 +4,7 @@ import ast
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -15,7 +15,7 @@ from heckselect.data.columns import Column
 from heckselect.data.limits import refuse_too_few_rows, refuse_too_large, refuse_unaffordable
 from heckselect.data.table import Table
 from heckselect.data.value_labels import refuse_labelled_numbers
-from heckselect.errors import HeckselectError
+from heckselect.errors import HeckselectError, count
 from heckselect.formula.expression import Expression, column_of
 from heckselect.formula.functions import AsLabels
 from heckselect.formula.transforms import Transform
@@ -26,24 +26,15 @@ Memory = dict[int, Any]
 _COPIES_OF_A_BASIS = 4  # as it is computed, transposed, spread over all rows and put in blocks
 
 
+@dataclass(eq=False)
 class UnlearnedError(Exception):
     """A call would learn from rows that are only a part of the data."""
 
-    def __init__(
-        self,
-        position: int,
-        function: Any,
-        arguments: list[Any],
-        keywords: dict[str, Any],
-        counts: Floats | None,
-    ) -> None:
-        self.position, self.arguments, self.keywords, self.counts = (
-            position,
-            tuple(arguments),
-            keywords,
-            counts,
-        )
-        self.transform = function if isinstance(function, Transform) else None
+    position: int  # of the call, in the order of evaluation
+    transform: Transform | None  # None for a summary, such as x.mean()
+    arguments: list[Any]
+    keywords: dict[str, Any]
+    counts: Floats | None
 
 
 def _has_text(nodes: Iterable[ast.AST]) -> bool:
@@ -92,9 +83,10 @@ class Evaluation:
 
     expression: Expression
     table: Table
-    rows: Booleans | None
+    rows: Booleans | None  # None for all
     where: str
-    memory: Memory
+    _: KW_ONLY
+    memory: Memory = field(default_factory=dict)
     learning: bool = False
     counts: Floats | None = None  # frequency weights of `rows`
     is_partial: bool = False  # the table is one partition, so `memory` cannot be filled from it
@@ -164,7 +156,7 @@ class Evaluation:
 
     def _compare(self, nodes: list[ast.expr], ops: list[ast.cmpop]) -> Any:
         is_text = _has_text(nodes)
-        if any(isinstance(getattr(n, "op", 0), ast.BitAnd | ast.BitOr) for n in nodes):
+        if any(isinstance(getattr(n, "op", None), ast.BitAnd | ast.BitOr) for n in nodes):
             raise TypeError("bracket each comparison, as in (a > 1) & (b > 1)")
         values = [self._value(node, keep_text=is_text, exact=True) for node in nodes]
         # 0.7 in float32 is below 0.7 in float64, so a constant is rounded as the column was.
@@ -200,7 +192,7 @@ class Evaluation:
             and any(map(column_of, ast.walk(node)))
         ):
             if self.is_partial:
-                raise UnlearnedError(position, function, arguments, keywords, self.counts)
+                raise UnlearnedError(position, None, arguments, keywords, self.counts)
             if self.counts is not None:
                 value = self._on_repeated_rows(node)
             self.memory[position] = value
@@ -209,14 +201,15 @@ class Evaluation:
     def _refuse_too_wide(self, width: int) -> None:
         code = self.expression.code
         n_rows = len(self.table) if self.rows is None else int(np.count_nonzero(self.rows))
-        refuse_too_large({code: width}, {}, "", 0)
+        refuse_too_large({code: width}, {}, selection_name="", n_domains=0)
         if not self.is_partial:
             refuse_too_few_rows({code: width}, n_rows, self.where)
-        refuse_unaffordable(_COPIES_OF_A_BASIS * width * n_rows, code, width, n_rows)
+        cause = f"`{code}` makes {count(width, 'column')} on {count(n_rows)}"
+        refuse_unaffordable(_COPIES_OF_A_BASIS * width * max(n_rows, width), cause)
 
     def _on_repeated_rows(self, node: ast.Call) -> Any:
         assert self.counts is not None
         columns = {name: self._column(name).series() for name in self.expression.variables}
         frame = pd.DataFrame(columns)
         repeated = Table(frame.loc[frame.index.repeat(self.counts.astype(np.intp))])
-        return Evaluation(self.expression, repeated, None, self.where, {}, True)._value(node)
+        return Evaluation(self.expression, repeated, None, self.where, learning=True)._value(node)

@@ -16,7 +16,7 @@ from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression
 from heckselect.formula.functions import AsLabels
 from heckselect.formula.lookups import unseen_rows
-from heckselect.numerics.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -28,26 +28,27 @@ class Factor:
     # The categories, and whether they are ordered, of each categorical that an expression reads.
     categories: dict[str, tuple[tuple[Any, ...], bool]] = field(default_factory=dict)
 
-    def evaluate(self, table: Table, rows: Booleans, where: str, *, strict: bool) -> Any:
+    def evaluate(
+        self, table: Table, rows: Booleans, where: str, *, strict: bool
+    ) -> Floats | Integers:
         """Values for all the table's rows: (width, rows) floats, or the codes of `levels`.
 
         Among `rows`, a value that cannot be used is an error if `strict`, or else NaN or −1.
         """
         if self.levels is None and (column := _plain_numbers(self.expression, table)):
-            value: Any = column.values[None]
             if strict and not column.all_finite:
                 refuse_nonfinite(column.name, column.values[rows], where)
-            return value
+            return column.values[None]
         unseen = unseen_rows(self.expression, self.memory, table, rows, where, strict=strict)
         for name, (categories, ordered) in self.categories.items():
             table = table.with_column(table[name].with_categories(categories, ordered))
-        value = compute(Evaluation(self.expression, table, subset(rows), where, self.memory))
+        value = compute(Evaluation(self.expression, table, subset(rows), where, memory=self.memory))
         coded = self.code(value, rows, where, strict=strict)
         if unseen is None:
             return coded
         return np.where(unseen, np.nan if self.levels is None else -1, coded)
 
-    def code(self, value: Any, rows: Booleans, where: str, *, strict: bool) -> Any:
+    def code(self, value: Any, rows: Booleans, where: str, *, strict: bool) -> Floats | Integers:
         """Turn the value of the expression on `rows` into what `evaluate` returns."""
         value = value.data if isinstance(value, AsLabels) else value
         if self.levels is None:
@@ -77,7 +78,7 @@ class Factor:
 class LearnedFactor:
     factor: Factor
     values: Any  # as `Factor.evaluate` gives them
-    contrast: Any = None
+    contrast: object = None
     order: tuple[Any, ...] = ()  # the levels that were declared, seen or not; else those seen
 
 
@@ -97,10 +98,7 @@ def learn_factor(
     if column and column.kind != "boolean":
         factor = Factor(expression, {}, None)
         return LearnedFactor(factor, factor.evaluate(table, rows, where, strict=True))
-    counts = None if counts is None else counts[rows]
-    evaluation = Evaluation(
-        expression, table, subset(rows), where, learned or {}, True, counts, learned is not None
-    )
+    evaluation = learning_pass(expression, table, rows, counts, where, learned)
     value = compute(evaluation)
     _refuse_dependence_on_other_rows(evaluation, rows, value)
     is_plain = isinstance(value, AsLabels) and value.data.name in expression.variables
@@ -115,13 +113,8 @@ def learn_factor(
         if value.kind in ("text", "category", "boolean"):
             value = AsLabels(value)
     if not isinstance(value, AsLabels):
-        factor = Factor(
-            expression,
-            evaluation.memory,
-            None,
-            1 if isinstance(value, Column) else len(value),
-            categories,
-        )
+        width = 1 if isinstance(value, Column) else len(value)
+        factor = Factor(expression, evaluation.memory, None, width, categories)
         return LearnedFactor(factor, factor.code(value, rows, where, strict=True))
     labels = value.data.labels() if is_marked(expression) else value.data.tidy_labels()
     order = pd.Index(labels.categories if value.levels is None else value.levels).tolist()
@@ -131,12 +124,32 @@ def learn_factor(
         levels = [False, True]  # so that one which never varies is omitted, as a 0/1 column is
     if value.levels is None and value.data.kind != "category":
         order = levels
-    factor = Factor(expression, evaluation.memory, tuple(levels), 1, categories)
+    factor = Factor(expression, evaluation.memory, tuple(levels), categories=categories)
     if len(levels) > MAX_PARAMETERS + 1:  # the model is about to be refused for its size
         return LearnedFactor(factor, None, value.contrast, tuple(order))
     labelled = Column(value.data.name, "category", labels, value.data.missing)
     codes = factor.code(labelled, rows, where, strict=True)
     return LearnedFactor(factor, codes, value.contrast, tuple(order))
+
+
+def learning_pass(
+    expression: Expression,
+    table: Table,
+    rows: Booleans,
+    counts: Floats | None,
+    where: str,
+    learned: Memory | None,
+) -> Evaluation:
+    return Evaluation(
+        expression,
+        table,
+        subset(rows),
+        where,
+        memory=learned or {},
+        learning=True,
+        counts=None if counts is None else counts[rows],
+        is_partial=learned is not None,
+    )
 
 
 def is_marked(expression: Expression) -> bool:
@@ -189,7 +202,7 @@ def subset(rows: Booleans) -> Booleans | None:
     return None if rows.all() else rows
 
 
-def spread(values: Any, rows: Booleans, gap: float) -> Any:
+def spread(values: Floats, rows: Booleans, gap: float) -> Floats:
     """Put values for `rows`, along the last axis, at their positions among all rows."""
     if values.shape[-1] == len(rows):
         return values

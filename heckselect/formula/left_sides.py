@@ -14,7 +14,7 @@ from heckselect.data.table import Table
 from heckselect.errors import HeckselectError
 from heckselect.formula.evaluate import Evaluation, Memory
 from heckselect.formula.expression import Expression, column_of
-from heckselect.formula.factors import complete_rows, compute, spread, subset
+from heckselect.formula.factors import complete_rows, compute, learning_pass, spread, subset
 from heckselect.formula.functions import AsLabels
 from heckselect.numerics.types import Booleans, Floats
 
@@ -30,19 +30,7 @@ def evaluate_response(
     learned: Memory | None = None,
 ) -> Any:
     """The selected rows' outcomes. `learned` is as for `learn_factor`."""
-    counts = None if counts is None else counts[selected]
-    value = compute(
-        Evaluation(
-            expression,
-            table,
-            subset(selected),
-            OUTCOME,
-            learned or {},
-            learning=True,
-            counts=counts,
-            is_partial=learned is not None,
-        )
-    )
+    value = compute(learning_pass(expression, table, selected, counts, OUTCOME, learned))
     if not isinstance(value, AsLabels):
         whole = table[expression.column] if expression.column and learned is None else None
         return response_values(_one_column(value, expression), whole)
@@ -65,7 +53,7 @@ def log_of_zero(response: Expression, table: Table) -> Booleans | None:
     rows = complete_rows([response], table)
 
     def evaluated(tree: ast.expr) -> Any:
-        return Evaluation(replace(response, tree=tree), table, subset(rows), OUTCOME, {}).run()
+        return Evaluation(replace(response, tree=tree), table, subset(rows), OUTCOME).run()
 
     is_zero = np.any([np.asarray(evaluated(argument)) == 0 for argument in arguments], axis=0)
     if np.shape(is_zero) != (np.count_nonzero(rows),) or not is_zero.any():
@@ -97,17 +85,10 @@ def selection_columns(
             columns.append(table[expression.column])
             continue
         known = complete_rows([expression], table)
-        value = compute(
-            Evaluation(
-                expression,
-                table,
-                subset(known),
-                _LEFT_SIDE,
-                {},
-                learning=True,
-                is_partial=is_partial,
-            )
+        evaluation = Evaluation(
+            expression, table, subset(known), _LEFT_SIDE, learning=True, is_partial=is_partial
         )
+        value = compute(evaluation)
         if isinstance(value, AsLabels):
             if len(indicators) > 1 or value.contrast or value.levels is not None:
                 raise HeckselectError(
@@ -131,7 +112,7 @@ def _on_all_rows(column: Column, known: Booleans) -> Column:
     return replace(column, values=values, missing=missing if missing.any() else None, exact=exact)
 
 
-def _one_column(value: Any, expression: Expression) -> Column:
+def _one_column(value: object, expression: Expression) -> Column:
     if not isinstance(value, Column):
         raise HeckselectError(f"`{expression.code}` is on a left side, so it must be one column.")
     return value

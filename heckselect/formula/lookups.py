@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.data.columns import seen_levels
-from heckselect.data.limits import MAX_PARAMETERS
 from heckselect.data.table import Table
 from heckselect.data.text import refuse_lookalikes, spelling
 from heckselect.errors import HeckselectError, count, listing
@@ -21,6 +20,7 @@ from heckselect.numerics.types import Booleans
 
 KnownLabels = Mapping[str, list[object]]  # of each column
 _KNOWN_LABELS = -1  # their key in a factor's memory, where the calls count from 0
+_MOST_LABELS = 10_000  # a column with more is an identifier
 _TESTS = frozenset({"eq", "isin", "ne"})
 _RECODINGS = frozenset({"map", "replace"})
 _TIDYING = frozenset({"casefold", "lower", "strip", "upper"})
@@ -43,7 +43,7 @@ def labels_looked_up(expressions: list[Expression], table: Table) -> dict[str, l
     """The labels, on all rows, of each column that is looked up. An identifier's are cut short."""
     columns = (table[lookup.column] for item in expressions for lookup in lookups(item))
     return {
-        column.name: seen_levels(column.values)[: MAX_PARAMETERS + 1]
+        column.name: seen_levels(column.values)[: _MOST_LABELS + 1]
         for column in columns
         if column.kind in ("text", "category")
     }
@@ -59,7 +59,7 @@ def refuse_misspellings(expressions: list[Expression], labels: KnownLabels) -> N
 def remember(expression: Expression, labels: KnownLabels) -> Memory:
     """What to add to a factor's memory. An identifier is left out: its new values are no fault."""
     names = [lookup.column for lookup in lookups(expression) if lookup.column in labels]
-    known = {name: labels[name] for name in names if len(labels[name]) <= MAX_PARAMETERS}
+    known = {name: labels[name] for name in names if len(labels[name]) <= _MOST_LABELS}
     return {_KNOWN_LABELS: known} if known else {}
 
 

@@ -152,6 +152,7 @@ class NeuralHeckman:
 
     def _load(self, dataset: Dataset, formula: str | None, items: tuple[Any, ...]) -> None:
         self.formula, self.items = formula, items
+        dataset.size.as_dense().refuse_beyond_memory()  # a network reads every column
         build = partial(build_sample, family_type=self.family_type, truncated=False)
         independent, self.sample = omitting_collinear(dataset, build)
         # The caller's own module expects every column that it was given.

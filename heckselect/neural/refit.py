@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.data.arrays import ArrayDesign, Matrix
+from heckselect.data.arrays import ArrayColumns, ArrayDesign
 from heckselect.data.dataset import Dataset, Regressors
 from heckselect.design.cutting import Cutter
 from heckselect.design.sample import Sample, build_sample
@@ -212,7 +212,7 @@ def _whitener(values: Floats) -> Floats:
 def _with_columns(dataset: Dataset, x: Floats, z: Floats) -> Dataset:
     def regressors(values: Floats, valid: Booleans) -> Regressors:
         names = ("const", *(f"feature {j}" for j in range(1, len(values))))
-        design, matrix = ArrayDesign(names, False, "exog"), Matrix(values.T, None, None, True)
+        design, matrix = ArrayDesign(names, False, "exog"), ArrayColumns(values.T, None, None, True)
         return Regressors(design, matrix, valid, dataset.outcome.index)
 
     rows = dataset.rows

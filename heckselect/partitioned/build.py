@@ -1,6 +1,6 @@
 """A formula and a Dask data frame in, a sample of partitioned blocks out."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask.dataframe import DataFrame
 
 from heckselect.data.clusters import cluster_labels, number_clusters
 from heckselect.data.collinearity import omitting_collinear
-from heckselect.data.dataset import OUTCOME, SELECTION, Dataset, Regressors, refuse_treatment
+from heckselect.data.dataset import OUTCOME, SELECTION, ByEquation, Dataset, refuse_treatment
 from heckselect.data.membership import report_reading
 from heckselect.data.rows import RowOptions, Rows, refuse_empty
 from heckselect.data.table import Table
@@ -27,16 +28,16 @@ from heckselect.design.sample import (
     pilot_stride,
 )
 from heckselect.design.totals import block_totals
-from heckselect.errors import HeckselectError
+from heckselect.errors import HeckselectError, count
 from heckselect.estimation.covariance import Clusters
 from heckselect.families.base import Family
-from heckselect.formula.build import build_designs, resolve_formula
+from heckselect.formula.build import build_designs, checked_size, resolve_formula
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.evaluate import Memory
 from heckselect.formula.left_sides import evaluate_response
 from heckselect.formula.split import split_formula
 from heckselect.numerics.threads import numerics
-from heckselect.numerics.types import Floats
+from heckselect.numerics.types import Floats, Integers
 from heckselect.partitioned.blocks import DaskBlocks, Partitions
 from heckselect.partitioned.frames import (
     checksum,
@@ -45,33 +46,33 @@ from heckselect.partitioned.frames import (
     stored_labels,
     with_known_categories,
 )
-from heckselect.partitioned.learn import Reader, learn_meaning, survey
+from heckselect.partitioned.learn import RowChooser, learn_meaning, read_contents
 
-_BLOCKS_PER_PARTITION = 1 << 20  # at most; keeps the blocks' numbers apart
+# More than a partition has blocks or groups, so that their numbers differ between partitions.
+_BLOCKS_PER_PARTITION, _GROUPS_PER_PARTITION = 2**20, 2**32
 
 
 @dataclass(frozen=True)
-class Recipe:
+class BlockRecipe:
     """Everything that a worker needs to turn its partition into blocks."""
 
-    reader: Reader
-    designs: tuple[FormulaDesign, FormulaDesign]
+    chooser: RowChooser
+    designs: ByEquation[FormulaDesign]
     layout: Layout
     response_memory: Memory
-    response_codes: dict[Any, float] | None  # None for a continuous outcome
+    response_codes: dict[Hashable, float] | None  # None for a continuous outcome
+    groups: str | None  # the column whose rows share a block where they share a value
     checksums: dict[int, Floats] | None = None  # of each partition with rows, once they are known
 
     def dataset(self, frame: pd.DataFrame) -> Dataset:
-        table, formula = Table(frame), self.reader.formula
-        rows, response = self.reader.rows(table), np.zeros(0)
+        table, formula = Table(frame), self.chooser.formula
+        rows, response = self.chooser.rows(table), np.zeros(0)
         if rows.selected.any():
             response = evaluate_response(
                 formula.response, table, rows.selected, None, self.response_memory
             )
-        x, z = (
-            self.designs[0].on_rows(table, rows.selected),
-            self.designs[1].on_rows(table, rows.used),
-        )
+        x = self.designs.outcome.on_rows(table, rows.selected)
+        z = self.designs.selection.on_rows(table, rows.used)
         return Dataset(formula.sides.outcome, formula.selection_name, x, z, response, rows, table)
 
     def coded_outcome(self, dataset: Dataset) -> Floats:
@@ -96,30 +97,47 @@ class Recipe:
     def _cut(self, frame: pd.DataFrame, number: int) -> list[Block]:
         if frame.empty or not (dataset := self.dataset(frame)).rows.used.any():
             return []
-        blocks, _ = Cutter(dataset, self.layout, self.coded_outcome(dataset)).cut(with_sums=False)
-        return [replace(b, number=number * _BLOCKS_PER_PARTITION + b.number) for b in blocks.blocks]
+        groups = None if self.groups is None else _group_numbers(dataset, self.groups)
+        cutter = Cutter(dataset, self.layout, self.coded_outcome(dataset), groups)
+        blocks, _ = cutter.cut(with_sums=False)
+        return [_renumbered(block, number) for block in blocks.blocks]
+
+
+def _group_numbers(dataset: Dataset, name: str) -> Integers:
+    """They follow the labels' order, so that they do not depend on the order of the rows."""
+    numbers = dataset.source[name].labels().codes.astype(np.int64)
+    if n_missing := np.count_nonzero(numbers[dataset.rows.used] < 0):
+        raise HeckselectError(
+            f"The group `{name}` is missing on {count(n_missing)} that the fit uses. Fill it in, "
+            "or remove those rows."
+        )
+    return numbers
+
+
+def _renumbered(block: Block, partition: int) -> Block:
+    groups = None if block.groups is None else partition * _GROUPS_PER_PARTITION + block.groups
+    return replace(block, number=partition * _BLOCKS_PER_PARTITION + block.number, groups=groups)
 
 
 @dataclass(frozen=True)
 class Partitioned:
     """A model's Dask data frame."""
 
-    frame: Any
-    columns: list[Any]  # those that the model reads
-    recipe: Recipe
+    frame: DataFrame
+    columns: list[Hashable]  # those that the model reads
+    recipe: BlockRecipe
 
     def clustered(self, sample: Sample, groups: Any) -> tuple[Sample, Clusters]:
         """The sample, with each row's cluster in place of its position."""
         if not isinstance(groups, str):
             raise HeckselectError("With a Dask data frame, `groups` must be a column's name.")
         recipe = self.recipe
-        partitions = partitions_of(
-            self.frame, [*self.columns, *stored_labels(Table(self.frame._meta), [groups])]
-        )
+        columns = [*self.columns, *stored_labels(Table(self.frame._meta), [groups])]
+        partitions = partitions_of(self.frame, columns, recipe.groups)
 
         def labels(frame: pd.DataFrame) -> pd.Series:
             table = Table(frame)
-            return cluster_labels(groups, table, recipe.reader.rows(table).used)
+            return cluster_labels(groups, table, recipe.chooser.rows(table).used)
 
         found = partitions.collect(
             lambda frame: None if frame.empty else labels(frame).drop_duplicates()
@@ -141,63 +159,63 @@ class Partitioned:
 @numerics
 def build_partitioned(
     text: str,
-    frame: Any,
+    frame: DataFrame,
     scope: Mapping[str, Any],
     options: RowOptions,
     family_type: type[Family],
+    *,
+    groups: str | None = None,
 ) -> tuple[Dataset, Sample, Partitioned]:
-    """The dataset has no rows: it holds the designs, the names and the counts of dropped rows."""
+    """The dataset has no rows: it holds the designs, the names and the counts of dropped rows.
+
+    `groups` names a column, if the rows that share a value of it must share a block. The frame is
+    then shuffled on every pass.
+    """
     meta = Table(frame._meta)
     formula = resolve_formula(split_formula(text), meta, scope)
     weights = [given for given in (options.weights, options.freq_weights) if given is not None]
     if not all(isinstance(given, str) for given in weights):
         raise HeckselectError("With a Dask data frame, weights must be given as a column's name.")
-    columns = stored_labels(
-        meta, [*(name for item in formula.expressions for name in item.variables), *weights]
-    )
+    names = [*(name for item in formula.expressions for name in item.variables), *weights]
+    columns = stored_labels(meta, names if groups is None else [*names, groups])
     frame = with_known_categories(frame, columns)
-    meta, partitions = Table(frame._meta), partitions_of(frame, columns)
-    reader = Reader(formula, options, learn_meaning(partitions, formula))
-    found = survey(partitions, reader, has_levels=family_type.has_levels())
+    meta, partitions = Table(frame._meta), partitions_of(frame, columns, groups)
+    chooser = RowChooser(formula, options, learn_meaning(partitions, formula))
+    found = read_contents(partitions, chooser, has_levels=family_type.has_levels())
     refuse_treatment(formula.selection_in_outcome, len(found.domains))
     refuse_empty(found.total.used, found.total.selected, found.dropped, formula.selection_name)
 
-    x, z = (
-        {code: item for (side, code), item in found.factors.items() if side == where}
-        for where in (OUTCOME, SELECTION)
+    x, z = found.factors_of(OUTCOME), found.factors_of(SELECTION)
+    size = checked_size(
+        formula, x, z, total=found.total, held=found.largest, n_domains=len(found.domains)
     )
-    designs = build_designs(
-        formula,
-        x,
-        z,
-        found.labels,
-        total=found.total,
-        held=found.largest,
-        n_domains=len(found.domains),
-        thresholds=family_type.replaces_intercept,
-    )
-    outcome, codes = _outcome(family_type, found.responses, formula.sides.outcome)
-    layout = Layout(outcome, designs[0].names, designs[1].names, found.domains)
-    recipe = Recipe(reader, designs, layout, found.response_memory, codes)
+    family, codes = _family(family_type, found.responses, formula.sides.outcome)
+    size.refuse_beyond_memory(len(family.index_labels))
+    thresholds = family_type.replaces_intercept
+    designs = build_designs(formula.sides, x, z, found.labels, thresholds=thresholds)
+    layout = Layout(family, designs.outcome.names, designs.selection.names, found.domains)
+    recipe = BlockRecipe(chooser, designs, layout, found.response_memory, codes, groups)
     outline = replace(
         _outline(recipe, meta, found.dropped),
-        notes=report_reading(reader.meaning, formula.sides.outcome, found.n_log_of_zero),
+        notes=report_reading(chooser.meaning, formula.sides.outcome, found.n_log_of_zero),
         selection_in_outcome=formula.selection_in_outcome,
     )
     outline, (recipe, sample) = omitting_collinear(outline, partial(_sample, partitions, recipe))
     return outline, sample, Partitioned(frame, columns, recipe)
 
 
-def _sample(partitions: Partitions, recipe: Recipe, outline: Dataset) -> tuple[Recipe, Sample]:
+def _sample(
+    partitions: Partitions, recipe: BlockRecipe, outline: Dataset
+) -> tuple[BlockRecipe, Sample]:
     """The sample of the outline's designs, and the recipe with those and with its checksums."""
-    x, z, outcome = outline.outcome.design, outline.selection.design, recipe.layout.family
+    x, z, family = outline.outcome.design, outline.selection.design, recipe.layout.family
     assert isinstance(x, FormulaDesign) and isinstance(z, FormulaDesign)
-    layout = layout_of(outline, outcome)
-    recipe = replace(recipe, designs=(x, z), layout=layout)
+    layout = layout_of(outline, family)
+    recipe = replace(recipe, designs=ByEquation(x, z), layout=layout)
 
     def describe(block: Block) -> Sums:
         own = [(block.number // _BLOCKS_PER_PARTITION, checksum(block))]  # lists add by joining
-        return (own, *gram_matrices(block), *block_totals(len(outcome.levels), block))
+        return (own, *gram_matrices(block), *block_totals(len(family.levels), block))
 
     by_block, *sums = DaskBlocks(partitions, recipe.blocks).total(describe)
     checksums: dict[int, Floats] = {}
@@ -211,29 +229,27 @@ def _sample(partitions: Partitions, recipe: Recipe, outline: Dataset) -> tuple[R
     return recipe, sample
 
 
-def _outcome(
+def _family(
     kind: type[Family], responses: Any, name: str
-) -> tuple[Family, dict[Any, float] | None]:
+) -> tuple[Family, dict[Hashable, float] | None]:
     if not kind.has_levels():
         return kind(), None
     # Repeated, since a class per row or two would look like a continuous outcome.
-    outcome, codes = kind.encode(responses.repeat(3), name)
-    return outcome, dict(zip(responses.tolist(), codes[::3], strict=True))
+    family, codes = kind.encode(responses.repeat(3), name)
+    return family, dict(zip(responses.tolist(), codes[::3], strict=True))
 
 
-def _outline(recipe: Recipe, meta: Table, dropped: dict[str, int]) -> Dataset:
-    formula, options, none = recipe.reader.formula, recipe.reader.options, np.zeros(0, dtype=bool)
-    weights = (
-        None if given is None else np.zeros(0) for given in (options.weights, options.freq_weights)
+def _outline(recipe: BlockRecipe, meta: Table, dropped: dict[str, int]) -> Dataset:
+    """A dataset with no rows."""
+    formula, options, no_rows = recipe.chooser.formula, recipe.chooser.options, np.zeros(0, bool)
+    rows = Rows(
+        used=no_rows,
+        selected=no_rows,
+        domains=recipe.layout.domains,
+        members=(),
+        weights=None if options.weights is None else np.zeros(0),
+        freq_weights=None if options.freq_weights is None else np.zeros(0),
+        dropped=dropped,
     )
-    rows = Rows(none, none, recipe.layout.domains, (), next(weights), next(weights), dropped)
-    regressors: list[Regressors] = [design.on_rows(meta, none) for design in recipe.designs]
-    return Dataset(
-        formula.sides.outcome,
-        formula.selection_name,
-        regressors[0],
-        regressors[1],
-        none,
-        rows,
-        meta,
-    )
+    x, z = (design.on_rows(meta, no_rows) for design in recipe.designs)
+    return Dataset(formula.sides.outcome, formula.selection_name, x, z, no_rows, rows, meta)

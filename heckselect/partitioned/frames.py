@@ -1,10 +1,10 @@
 """The columns of a Dask data frame that a model reads, and checks that it holds still."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
+from dask.dataframe import DataFrame
 
 from heckselect.data.table import Table
 from heckselect.design.blocks import Block
@@ -14,20 +14,26 @@ from heckselect.numerics.types import Floats
 from heckselect.partitioned.blocks import Partitions
 
 
-def stored_labels(meta: Table, names: list[str]) -> list[Any]:
+def stored_labels(meta: Table, names: list[str]) -> list[Hashable]:
     """The frame's labels for these names. A name that is the index needs none."""
     labels = [meta.raw(name).name for name in names]
     return [label for label in labels if label in meta.frame.columns]
 
 
-def partitions_of(frame: Any, columns: list[Any]) -> Partitions:
+def partitions_of(
+    frame: DataFrame, columns: list[Hashable], groups: str | None = None
+) -> Partitions:
+    """Given `groups`, rows with the same value of that column are moved to one partition."""
+    if groups is not None:
+        (label,) = stored_labels(Table(frame._meta), [groups]) or [groups]
+        frame = frame.shuffle(on=label, shuffle_method="tasks")  # which a lost worker survives
     try:
         return Partitions(frame[list(dict.fromkeys(columns))].to_delayed())
     except ValueError:  # Dask's optimiser cannot always choose columns after `categorize`
         return Partitions(frame.to_delayed(optimize_graph=False))
 
 
-def with_known_categories(frame: Any, columns: list[Any]) -> Any:
+def with_known_categories(frame: DataFrame, columns: list[Hashable]) -> DataFrame:
     """The frame, with the same categories in every partition of each categorical column."""
     unknown = [
         label

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from heckselect.data.dataset import OUTCOME, SELECTION
 from heckselect.data.limits import MAX_PARAMETERS
 from heckselect.data.meaning import Meaning, read_meaning
 from heckselect.data.membership import Membership, count_log_of_zero, refuse_stata_missing
-from heckselect.data.rows import RowOptions, Rows
+from heckselect.data.rows import RowOptions, Rows, refuse_no_rows
 from heckselect.data.table import Table
 from heckselect.data.tallies import Tallies, Tally, tally_outcomes
 from heckselect.data.text import refuse_lookalikes
@@ -29,12 +29,20 @@ from heckselect.partitioned import transforms
 from heckselect.partitioned.blocks import Partitions
 
 T = TypeVar("T")
-Key = tuple[str, str]  # an equation, and the code of one of its factors or of the response
-RESPONSE = "the response"
+
+
+class Key(NamedTuple):
+    """An expression of the formula."""
+
+    where: str  # its equation
+    code: str
+
+
+RESPONSE = Key("the response", code="")
 
 
 @dataclass(frozen=True)
-class Reader:
+class RowChooser:
     """Chooses a partition's rows, given what is known of all partitions."""
 
     formula: Formula
@@ -51,11 +59,11 @@ class Reader:
     @property
     def expressions(self) -> dict[Key, Expression]:
         sides = {OUTCOME: self.formula.outcome_factors, SELECTION: self.formula.selection_factors}
-        return {(where, item.code): item for where, items in sides.items() for item in items}
+        return {Key(where, item.code): item for where, items in sides.items() for item in items}
 
 
 @dataclass(frozen=True)
-class Survey:
+class FrameContents:
     """What the partitions hold, taken together."""
 
     total: RowCounts
@@ -68,9 +76,12 @@ class Survey:
     responses: Any  # the distinct outcomes, if they are classes
     response_memory: Memory
 
+    def factors_of(self, where: str) -> dict[str, LearnedFactor]:
+        return {key.code: item for key, item in self.factors.items() if key.where == where}
+
 
 @dataclass(frozen=True)
-class _Look:
+class _PartitionContents:
     """What one partition holds."""
 
     counts: RowCounts
@@ -111,12 +122,14 @@ def learn_meaning(partitions: Partitions, formula: Formula) -> Meaning | None:
     return read_meaning(whole, is_marked=marked)
 
 
-def survey(partitions: Partitions, reader: Reader, *, has_levels: bool) -> Survey:
+def read_contents(
+    partitions: Partitions, chooser: RowChooser, *, has_levels: bool
+) -> FrameContents:
     """One pass, and one more for each depth of transform."""
-    memories: dict[Key, Memory] = {key: {} for key in (*reader.expressions, (RESPONSE, ""))}
+    memories: dict[Key, Memory] = {key: {} for key in (*chooser.expressions, RESPONSE)}
     while True:
-        looks = _from_each(partitions, partial(_look, reader, memories, has_levels))
-        found = {key: [look.found[key] for look in looks if key in look.found] for key in memories}
+        parts = _from_each(partitions, partial(_read_partition, chooser, memories, has_levels))
+        found = {key: [part.found[key] for part in parts if key in part.found] for key in memories}
         pending = {
             key: items
             for key, items in found.items()
@@ -125,33 +138,33 @@ def survey(partitions: Partitions, reader: Reader, *, has_levels: bool) -> Surve
         if not pending:
             break
         for key, digests in pending.items():
-            again = _second_look(partitions, reader, key, memories[key])
+            again = partial(_reread, partitions, chooser, key, memories[key])
             memories[key] = memories[key] | {digests[0].position: transforms.learn(digests, again)}
     labels = {
-        name: list(dict.fromkeys(label for look in looks for label in look.labels.get(name, ())))
-        for name in {name for look in looks for name in look.labels}
+        name: list(dict.fromkeys(label for part in parts for label in part.labels.get(name, ())))
+        for name in {name for part in parts for name in part.labels}
     }
-    refuse_misspellings(reader.formula.expressions, labels)
-    selected, used = [look.counts.selected for look in looks], [look.counts.used for look in looks]
-    responses = found.pop((RESPONSE, ""))
-    return Survey(
+    refuse_misspellings(chooser.formula.expressions, labels)
+    selected, used = [part.counts.selected for part in parts], [part.counts.used for part in parts]
+    responses = found.pop(RESPONSE)
+    return FrameContents(
         total=RowCounts(sum(selected), sum(used)),
         largest=RowCounts(max(selected), max(used)),
-        n_log_of_zero=sum(look.n_log_of_zero for look in looks),
-        dropped=dict(sum((Counter(look.dropped) for look in looks), Counter())),
-        domains=looks[0].domains,
+        n_log_of_zero=sum(part.n_log_of_zero for part in parts),
+        dropped=dict(sum((Counter(part.dropped) for part in parts), Counter())),
+        domains=parts[0].domains,
         labels=labels,
         factors={key: _merged(key, items) for key, items in found.items() if items},
-        responses=_merged_responses(responses, reader.formula.response) if responses else None,
-        response_memory=memories[RESPONSE, ""],
+        responses=_merged_responses(responses, chooser.formula.response) if responses else None,
+        response_memory=memories[RESPONSE],
     )
 
 
 def _from_each(partitions: Partitions, function: Callable[[pd.DataFrame], T]) -> list[T]:
     """A result for each partition that has rows."""
     results = partitions.collect(lambda frame: None if frame.empty else function(frame))
-    if not (present := [result for result in results if result is not None]):
-        raise HeckselectError("The data are empty. There are no rows to fit.")
+    present = [result for result in results if result is not None]
+    refuse_no_rows(len(present))
     return present
 
 
@@ -164,29 +177,30 @@ def _selection_columns(formula: Formula, table: Table) -> tuple[list[Column], bo
         ) from None
 
 
-def _evaluate(reader: Reader, key: Key, memory: Memory, table: Table, rows: Rows) -> Any:
+def _evaluate(chooser: RowChooser, key: Key, memory: Memory, table: Table, rows: Rows) -> Any:
     """None where the equation has no row in this partition."""
-    mask = rows.used if key[0] == SELECTION else rows.selected
+    mask = rows.used if key.where == SELECTION else rows.selected
     if not mask.any():
         return None
-    if key[0] == RESPONSE:
-        return evaluate_response(reader.formula.response, table, mask, rows.freq_weights, memory)
-    return learn_factor(reader.expressions[key], table, mask, rows.freq_weights, key[0], memory)
+    if key == RESPONSE:
+        return evaluate_response(chooser.formula.response, table, mask, rows.freq_weights, memory)
+    return learn_factor(chooser.expressions[key], table, mask, rows.freq_weights, key.where, memory)
 
 
-def _look(
-    reader: Reader, memories: dict[Key, Memory], has_levels: bool, frame: pd.DataFrame
-) -> _Look:
+def _read_partition(
+    chooser: RowChooser, memories: dict[Key, Memory], has_levels: bool, frame: pd.DataFrame
+) -> _PartitionContents:
     table, found = Table(frame), dict[Key, Any]()
-    membership = reader.membership(table)
-    rows = formula_rows(reader.formula, table, membership, reader.options)
+    membership = chooser.membership(table)
+    rows = formula_rows(chooser.formula, table, membership, chooser.options)
     for key, memory in memories.items():
         try:
-            value = _evaluate(reader, key, memory, table, rows)
+            value = _evaluate(chooser, key, memory, table, rows)
         except UnlearnedError as call:
-            found[key] = transforms.digest(call, key[1] or reader.formula.sides.outcome)
+            found[key] = transforms.digest(call, key.code or chooser.formula.sides.outcome)
             continue
         if isinstance(value, LearnedFactor):
+            # An identifier's levels are cut short, to just enough for the model to be refused.
             levels = value.factor.levels
             factor = replace(value.factor, levels=levels and levels[: MAX_PARAMETERS + 2])
             found[key] = replace(
@@ -194,33 +208,40 @@ def _look(
             )
         elif value is not None and has_levels:
             found[key] = pd.unique(value)[: MAX_PARAMETERS + 1]
-    return _Look(
+    return _PartitionContents(
         counts=RowCounts(int(rows.selected.sum()), int(rows.used.sum())),
         n_log_of_zero=count_log_of_zero(membership, rows.used),
         dropped=rows.dropped,
         domains=rows.domains,
-        labels=labels_looked_up(reader.formula.expressions, table),
+        labels=labels_looked_up(chooser.formula.expressions, table),
         found=found,
     )
 
 
-def _second_look(partitions: Partitions, reader: Reader, key: Key, memory: Memory) -> Any:
-    def on_partition(function: Callable[[UnlearnedError], Any], frame: pd.DataFrame) -> Any:
+def _reread(
+    partitions: Partitions,
+    chooser: RowChooser,
+    key: Key,
+    memory: Memory,
+    function: Callable[[UnlearnedError], T],
+) -> list[T]:
+    """The function of each partition's first call that has not yet been learned."""
+
+    def on_partition(frame: pd.DataFrame) -> T | None:
         try:
-            table = Table(frame)
-            return _evaluate(reader, key, memory, table, reader.rows(table)) if len(table) else None
+            if len(table := Table(frame)):
+                _evaluate(chooser, key, memory, table, chooser.rows(table))
         except UnlearnedError as call:
             return function(call)
+        return None
 
-    return lambda function: list(
-        filter(None, partitions.collect(lambda frame: on_partition(function, frame)))
-    )
+    return [result for result in partitions.collect(on_partition) if result is not None]
 
 
 def _merged(key: Key, items: list[LearnedFactor]) -> LearnedFactor:
     if len({(item.factor.levels is None, item.factor.width) for item in items}) > 1:
         raise HeckselectError(
-            f"In {key[0]}, `{key[1]}` holds numbers in some partitions and labels in others. "
+            f"In {key.where}, `{key.code}` holds numbers in some partitions and labels in others. "
             "Give the column one dtype."
         )
     if items[0].factor.levels is None:
@@ -228,9 +249,9 @@ def _merged(key: Key, items: list[LearnedFactor]) -> LearnedFactor:
     seen = dict.fromkeys(level for item in items for level in item.factor.levels or ())
     first, order = items[0], items[0].order
     if not is_marked(first.factor.expression):  # "Yes" in one partition, and "yes" in another
-        refuse_lookalikes(key[1], seen)
+        refuse_lookalikes(key.code, seen)
     if any(item.order != order for item in items):
-        order = tuple(seen_levels(read_column(key[1], pd.Series(list(seen))).labels()))
+        order = tuple(seen_levels(read_column(key.code, pd.Series(list(seen))).labels()))
     levels = tuple(level for level in order if level in seen)
     return replace(first, factor=replace(first.factor, levels=levels), order=order)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,15 @@ import pandas as pd
 from heckselect.errors import HeckselectError
 from heckselect.formula.evaluate import UnlearnedError
 from heckselect.formula.transforms import TRANSFORMS, State, Transform
-from heckselect.numerics.types import Floats
+from heckselect.numerics.types import Booleans, Floats
 
 _MOST_DISTINCT = 20_000  # in a partition
 _SKETCH = 2000
-Weighted = tuple[Floats, Floats]  # values (rows, ...), and how many rows each stands for
+
+
+class Weighted(NamedTuple):
+    values: Floats  # (rows, ...)
+    counts: Floats  # how many rows each stands for
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Digest:
 
     position: int
     transform: Transform
-    others: tuple[Any, ...]
+    others: list[Any]
     keywords: dict[str, Any]
     weighted: Weighted
     is_exact: bool
@@ -41,15 +45,14 @@ def digest(call: UnlearnedError, code: str) -> Digest:
         mean = np.average(values, axis=0, weights=counts)
         spread = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=counts))
         values, counts = np.array([mean - spread, mean + spread]), np.full(2, counts.sum() / 2)
-    elif len((distinct := _distinct(values, counts))[0]) <= _MOST_DISTINCT:
+    elif len((distinct := _distinct(values, counts)).values) <= _MOST_DISTINCT:
         values, counts = distinct
     elif call.transform.apply is TRANSFORMS["bs"].apply:
-        (values, counts), is_exact = _lumped(*distinct, _every_nth(distinct[1])), False
+        (values, counts), is_exact = _lumped(*distinct, _every_nth(distinct.counts)), False
     else:
         raise _unsupported(code)
-    return Digest(
-        call.position, call.transform, call.arguments[1:], call.keywords, (values, counts), is_exact
-    )
+    weighted, others = Weighted(values, counts), call.arguments[1:]
+    return Digest(call.position, call.transform, others, call.keywords, weighted, is_exact)
 
 
 def learn(
@@ -62,7 +65,7 @@ def learn(
         return state
     # A spline's knots are quantiles. The sketch brackets each, and a second pass brings the
     # exact values inside the brackets, with only counts for those between them.
-    slack = 1 + 2 * sum(item.weighted[1].max() for item in digests if not item.is_exact)
+    slack = 1 + 2 * sum(item.weighted.counts.max() for item in digests if not item.is_exact)
     values, counts = _distinct(values, counts)
     ranks = counts.cumsum()
     centres = ranks[values.searchsorted(state["_all_knots"]).clip(max=len(values) - 1)]
@@ -83,27 +86,27 @@ def learn(
 
 def _weighted(call: UnlearnedError) -> Weighted:
     values = np.asarray(call.arguments[0], dtype=float)
-    return values, np.ones(len(values)) if call.counts is None else call.counts
+    return Weighted(values, np.ones(len(values)) if call.counts is None else call.counts)
 
 
 def _distinct(values: Floats, counts: Floats) -> Weighted:
     distinct, codes = np.unique(values, return_inverse=True, axis=0 if values.ndim > 1 else None)
-    return distinct, np.bincount(codes.ravel(), counts)
+    return Weighted(distinct, np.bincount(codes.ravel(), counts))
 
 
-def _every_nth(counts: Floats) -> Floats:
+def _every_nth(counts: Floats) -> Booleans:
     steps = counts.cumsum() // (counts.sum() / _SKETCH)
     return (np.diff(steps, prepend=-1) > 0) | (np.diff(steps, append=np.inf) > 0)
 
 
-def _lumped(values: Floats, counts: Floats, kept: Floats) -> Weighted:
+def _lumped(values: Floats, counts: Floats, kept: Booleans) -> Weighted:
     """Each value that is not kept adds its count to the next one that is."""
-    return values[kept], np.diff(counts.cumsum()[kept], prepend=0)
+    return Weighted(values[kept], np.diff(counts.cumsum()[kept], prepend=0))
 
 
 def _joined(parts: list[Weighted]) -> Weighted:
     values, counts = zip(*parts, strict=True)
-    return np.concatenate(values), np.concatenate(counts)
+    return Weighted(np.concatenate(values), np.concatenate(counts))
 
 
 def _unsupported(code: str) -> HeckselectError:
