@@ -8,16 +8,17 @@ feature (Neyman orthogonality), and its sandwich is as wide. And since each dire
 a parameter, it means the same in every fold, so the folds can be pooled.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from heckselect.data.dataset import ByEquation
 from heckselect.data.rows import Rows
 from heckselect.design.blocks import Block, LocalBlocks
 from heckselect.design.sample import Sample
 from heckselect.estimation.objective import Objective
-from heckselect.numerics.types import Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers
 
 _MOST_COMPONENTS, _MOST_COEFFICIENTS = 64, 3000
 _LEAST_VARIANCE = 1e-7  # of a component, as a share of all features' variance
@@ -32,9 +33,14 @@ class LastLayer:
     heads: Floats  # (folds, indices, features)
     is_linear: bool  # the features are the inputs themselves, the same in every fold
 
-    def times(self, matrix: Floats, fold: int, positions: Integers) -> Floats:
-        pieces = (matrix @ features for features in self.chunks(fold, positions))
-        return np.hstack([np.zeros((len(matrix), 0)), *pieces])
+    def by_row(self, maps: Floats, folds: Integers) -> Floats:
+        """Each row's features from the fold given for it, times that fold's map. 0 for fold −1."""
+        values = np.zeros((maps.shape[1], len(folds)))
+        for fold, matrix in enumerate(maps):
+            if len(positions := np.flatnonzero(folds == fold)):
+                pieces = [matrix @ features for features in self.chunks(fold, positions)]
+                values[:, positions] = np.hstack(pieces)
+        return values
 
 
 @dataclass(frozen=True)
@@ -45,23 +51,28 @@ class Directions:
     loadings: Floats  # (components, indices × ancillary parameters)
 
 
+def equation_rows(rows: Rows) -> ByEquation[Booleans]:
+    return ByEquation(outcome=rows.selected, selection=rows.used)
+
+
 def fold_directions(
     sample: Sample,
     rows: Rows,
+    *,
     y: Floats,
-    layers: tuple[LastLayer, LastLayer],
+    layers: ByEquation[LastLayer],
     ancillary: Floats,
     method: str,
     fold: int,
     positions: Integers,
-) -> list[Directions]:
+) -> ByEquation[Directions]:
     """The directions for f and for g, from some of a fold's training rows.
 
     y has a value for every row, and it and the free `ancillary` are as the networks saw them.
     """
     selected = positions[rows.selected[positions]]
     positions = np.concatenate((selected, positions[~rows.selected[positions]]))
-    n_indices = [layer.heads.shape[1] for layer in layers]
+    n_f, n_g = n_indices = [layer.heads.shape[1] for layer in layers]
     most = min(_MOST_COMPONENTS, max(_MOST_COEFFICIENTS // sum(n_indices), 8))
     (to_x, x), (to_z, z) = (
         _columns(np.hstack(list(layer.chunks(fold, own))), layer.heads[fold], most)
@@ -69,7 +80,9 @@ def fold_directions(
     )
     members = tuple(np.isin(selected, domain).nonzero()[0] for domain in rows.members)
     weights = rows.row_weights[positions]
-    block = Block(z, x, y[selected], members, weights / weights.mean(), None, positions)
+    block = Block(
+        z, x, y[selected], members, weights / weights.mean(), counts=None, positions=positions
+    )
     layout = replace(
         sample.layout,
         outcome_columns=("",) * len(x),
@@ -78,7 +91,7 @@ def fold_directions(
     )
     objective = Objective.of(replace(sample, layout=layout, blocks=LocalBlocks([block])))
 
-    theta = np.r_[np.eye(n_indices[0], len(x)).flat, np.eye(n_indices[1], len(z)).flat, ancillary]
+    theta = np.r_[np.eye(n_f, len(x)).flat, np.eye(n_g, len(z)).flat, ancillary]
     jacobian = -objective(theta).hessian
     if method == "sequential":
         theta[layout.rho] = 0  # which leaves the probits' own information in the rows of γ
@@ -92,10 +105,10 @@ def fold_directions(
     for part, n, maps in zip((layout.beta, layout.gamma), n_indices, (to_x, to_z), strict=True):
         loadings = solved[part].reshape(n, -1, len(ancillary))[:, n + 1 :].transpose(1, 0, 2)
         found.append(Directions(maps, loadings.reshape(len(maps), n * len(ancillary))))
-    return found
+    return ByEquation(*found)
 
 
-def leading_directions(by_fold: list[Directions], most: int) -> Floats:
+def leading_directions(by_fold: Sequence[Directions], most: int) -> Floats:
     """The combinations that explain most of all folds' directions: (folds, kept, features)."""
     stacked = np.vstack([fold.loadings for fold in by_fold])
     _, sizes, axes = np.linalg.svd(stacked, full_matrices=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from heckselect.data.dataset import EQUATIONS, ByEquation
 from heckselect.design.layout import Layout
 from heckselect.errors import (
     BoundaryWarning,
@@ -25,7 +26,7 @@ from heckselect.neural.options import Settings
 from heckselect.neural.refit import Refit, Refitted
 from heckselect.neural.results import NeuralResults
 from heckselect.neural.stages import Stages
-from heckselect.neural.training import Trained
+from heckselect.neural.training import Trained, pass_size
 from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.info import Findings, FitInfo
@@ -48,17 +49,16 @@ def fit_networks(
         torch.manual_seed(settings.seed)
         stages = Stages(model, folds, settings, device)
         trained = {stage.name: stages.trainer(stage).train() for stage in stages.of(method)}
-        layers = stages.last_layer(0), stages.last_layer(1)
+        layers = ByEquation(*map(stages.last_layer, stages.networks, stages.sources))
         free = torch.cat([values.flatten() for values in stages.errors.parameters()]).double()
-        known = layers, folds, stages.y, free.numpy(force=True), method
-        refit = Refit(model.dataset, model.sample, *known)
+        refit = Refit(
+            model.dataset, model.sample, layers, folds, stages.y, free.numpy(force=True), method
+        )
         parameters, refitted, alerts = _infer(model, stages, refit, cov_type, clusters, rng)
 
     heads = _trained_heads(stages, refit) if refitted is None else refitted.heads
-    f, g = (
-        FittedIndex.of(i, stages.scalings[i], stages.networks[i], heads[i], stages.pass_size(i))
-        for i in (0, 1)
-    )
+    sizes = [pass_size([network], settings) for network in stages.networks]
+    f, g = map(FittedIndex.of, EQUATIONS, stages.scalings, stages.networks, heads, sizes)
     # With no hidden layers the refit finishes whatever the training left undone.
     is_exact = refit.is_linear and refitted is not None
     unfinished = [name for name, run in trained.items() if not (run.has_stopped or is_exact)]
@@ -96,7 +96,7 @@ def _infer(
     values = ancillary_at(layout, refit.ancillary).values
     values[layout.shared] *= stages.spread
     values[layout.size :] *= stages.spread
-    g = refit.values(1, refit.layers[1].heads, refit.scored_by)
+    g = refit.layers.selection.by_row(refit.layers.selection.heads, refit.scored_by)
     lacking, alerts = unidentified(g, rows, refit.scored_by >= 0, model.info, not refit.is_linear)
     if cov_type != "none":
         held = np.where(lacking[:, None], layout.split(values).rho, np.nan)
@@ -153,7 +153,7 @@ def _origin_note(refit: Refit, refitted: Refitted | None, settings: Settings) ->
         return "f and g are networks. The estimates come from their training rows."
     if refit.is_linear:
         return "f and g have no hidden layers, so the estimates are the linear model's."
-    crossed = f", cross-fitted over {settings.folds} folds" * (settings.folds > 1)
+    crossed = f", cross-fitted over {settings.folds} folds" if settings.folds > 1 else ""
     return (
         "f and g are networks. The estimates and the log-likelihood come from "
         f"{count(refitted.n_rows, 'held-out row')}{crossed}. The errors allow for the bias "
@@ -161,10 +161,10 @@ def _origin_note(refit: Refit, refitted: Refitted | None, settings: Settings) ->
     )
 
 
-def _trained_heads(stages: Stages, refit: Refit) -> tuple[Floats, Floats]:
-    heads = refit.layers[0].heads * stages.spread
+def _trained_heads(stages: Stages, refit: Refit) -> ByEquation[Floats]:
+    heads = refit.layers.outcome.heads * stages.spread
     heads[:, :, 0] += stages.center
-    return heads, refit.layers[1].heads
+    return ByEquation(heads, refit.layers.selection.heads)
 
 
 def _history(layout: Layout, trained: dict[str, Trained], spread: float) -> pd.DataFrame:

@@ -10,12 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from heckselect.data.dataset import OUTCOME, SELECTION, Design
+from heckselect.data.dataset import EQUATIONS, OUTCOME, Design
 from heckselect.errors import HeckselectError
 from heckselect.neural.inputs import Scaling, Source, as_items, untensored
 from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons, extractor_pair
 from heckselect.neural.training import batches
-from heckselect.numerics.types import Floats
+from heckselect.numerics.types import Floats, Integers
 from heckselect.postestimation.prediction import IndexValues
 
 _CPU = torch.device("cpu")
@@ -32,7 +32,7 @@ def features(extractor: Extractor, inputs: Tensor, fold: int) -> Floats:
 class FittedIndex:
     """One equation: the mean over folds of each head times its extractor's features."""
 
-    side: int  # 0 for the outcome equation, 1 for the selection equation
+    where: str  # the equation
     scaling: Scaling | None  # None where the inputs are tensors or a Dataset
     extractor: Extractor
     heads: Floats  # (folds, indices, 1 + features)
@@ -40,19 +40,24 @@ class FittedIndex:
 
     @classmethod
     def of(
-        cls, side: int, scaling: Scaling | None, network: Network, heads: Floats, batch_size: int
+        cls, where: str, scaling: Scaling | None, network: Network, heads: Floats, batch_size: int
     ) -> "FittedIndex":
-        return cls(side, scaling, _for_prediction(network.extractor), heads, batch_size)
+        return cls(where, scaling, _for_prediction(network.extractor), heads, batch_size)
 
-    def evaluate(self, data: Any, which: Any, strict: bool, device: torch.device) -> IndexValues:
+    def evaluate(
+        self, data: Any, which: slice | list[int], strict: bool, device: torch.device
+    ) -> IndexValues:
         if isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]):
-            data = data[self.side]
+            exog, exog_select = data
+            data = exog if self.where == OUTCOME else exog_select
         if self.scaling is None:
             items = as_items("data", data)
             index = pd.RangeIndex(len(items))
             source = Source(items, device)
             pieces = batches([source], torch.arange(len(items)), self.batch_size)
-            chunks: Iterator[Any] = ((rows.numpy(force=True), x) for rows, x in pieces)
+            chunks: Iterator[tuple[Integers, Tensor]] = (
+                (rows.numpy(force=True), x) for rows, x in pieces
+            )
         else:
             regressors = self.scaling.design.bind(untensored(data), strict=strict)
             dtype = torch.float64 if isinstance(self.extractor, Perceptrons) else torch.float32
@@ -108,17 +113,18 @@ def indices_from_state(
     state: Mapping[str, Any],
     outcome_design: Any,
     selection_design: Any,
-    extractor: Any = None,
+    extractor: object = None,
 ) -> NeuralIndices:
     """Rebuild fitted indices. `extractor` is as the model took it; its weights are not used."""
     modules, designs = extractor_pair(extractor), (outcome_design, selection_design)
     indices = []
-    for side, name in enumerate("fg"):
+    for name, where, design, module in zip("fg", EQUATIONS, designs, modules, strict=True):
         own = {key[2:]: value for key, value in state.items() if key.startswith(f"{name}.")}
-        scaling = Scaling(designs[side], own["center"], own["spread"]) if "center" in own else None
-        rebuilt = _extractor_from_state(own, modules[side], (OUTCOME, SELECTION)[side])
-        indices.append(FittedIndex(side, scaling, rebuilt, own["heads"], own["batch_size"]))
-    return NeuralIndices(indices[0], indices[1], state["shares_inputs"])
+        scaling = Scaling(design, own["center"], own["spread"]) if "center" in own else None
+        rebuilt = _extractor_from_state(own, module, where)
+        indices.append(FittedIndex(where, scaling, rebuilt, own["heads"], own["batch_size"]))
+    f, g = indices
+    return NeuralIndices(f, g, state["shares_inputs"])
 
 
 def _extractor_from_state(own: dict[str, Any], module: nn.Module | None, where: str) -> Extractor:

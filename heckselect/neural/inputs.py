@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from heckselect.data.dataset import Design, Regressors
 from heckselect.errors import HeckselectError
-from heckselect.numerics.types import Floats
+from heckselect.numerics.types import Floats, Integers
+
+Items: TypeAlias = Tensor | Dataset  # inputs that an extractor takes as they are
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Scaling:
         squares: Any = sum(((x[kept] - center) ** 2).sum(axis=1) for _, x in regressors.chunks())
         return cls(regressors.design, center[:, 0], np.where(squares, np.sqrt(squares / n), 1))
 
-    def chunks(self, regressors: Regressors) -> Iterator[tuple[Any, Tensor]]:
+    def chunks(self, regressors: Regressors) -> Iterator[tuple[Integers, Tensor]]:
         """The valid rows' positions and (rows, columns) values, a piece at a time."""
         for positions, x in regressors.chunks():
             yield positions, torch.from_numpy((x[_kept(self.design)].T - self.center) / self.spread)
@@ -53,15 +55,16 @@ def _kept(design: Design) -> list[int]:
 class Source:
     """One equation's inputs, read in batches onto a device."""
 
-    items: Tensor | Dataset
+    items: Items
     device: torch.device
     workers: int = 0
 
     @classmethod
-    def of(cls, items: Tensor | Dataset, device: torch.device, workers: int = 0) -> "Source":
+    def of(cls, items: Items, device: torch.device, workers: int = 0) -> "Source":
         """A table moves to the device once. Anything larger goes a batch at a time."""
-        is_table = isinstance(items, Tensor) and items.ndim <= 2
-        return cls(_on_device(items, device) if is_table else items, device, workers)
+        if isinstance(items, Tensor) and items.ndim <= 2:
+            items = _on_device(items, device)
+        return cls(items, device, workers)
 
     def batches(self, rows: Sequence[Tensor], on_device: Sequence[Tensor]) -> Iterator[Tensor]:
         """The inputs at each batch of positions, which are given on the host and on the device."""
@@ -82,7 +85,7 @@ class Source:
         )
 
 
-def _on_device(values: Any, device: torch.device) -> Tensor:
+def _on_device(values: Tensor, device: torch.device) -> Tensor:
     dtype = torch.float32 if values.is_floating_point() else values.dtype
     return values.to(device, dtype, non_blocking=device.type == "cuda")
 
@@ -99,7 +102,7 @@ class _InputsOnly(Dataset):
         return torch.as_tensor(item[0] if isinstance(item, tuple | list) else item)
 
 
-def as_items(argument: str, given: Any) -> Any:
+def as_items(argument: str, given: object) -> Any:
     """A tensor or a `Dataset`, as an extractor of the user's own takes it."""
     if isinstance(given, Dataset):
         if isinstance(given, IterableDataset) or not hasattr(given, "__len__"):
@@ -115,11 +118,26 @@ def as_items(argument: str, given: Any) -> Any:
     return given.detach() if isinstance(given, Tensor) else torch.tensor(given)
 
 
-def is_table(given: Any, has_extractor: bool) -> bool:
-    """Whether inputs are columns to check and standardise, or items to pass on as they are."""
+def table_and_items(
+    argument: str, given: object, extractor: nn.Module | None
+) -> tuple[object, Items | None]:
+    """Inputs as columns to check and standardise, or else as items to pass on as they are.
+
+    Beside items stands a column of ones, so that their rows are checked like any others.
+    """
     if isinstance(given, Tensor):
-        return given.ndim <= 2 and not has_extractor
-    return not isinstance(given, Dataset) and getattr(given, "ndim", 2) <= 2
+        is_table = given.ndim <= 2 and extractor is None
+    else:
+        is_table = not isinstance(given, Dataset) and getattr(given, "ndim", 2) <= 2
+    if is_table:
+        return untensored(given), None
+    if extractor is None:
+        raise HeckselectError(
+            f"`{argument}` is not a table, so its network needs an `extractor`: a "
+            "torch.nn.Module that turns a batch of inputs into features."
+        )
+    items = as_items(argument, given)
+    return np.ones(len(items)), items
 
 
 def untensored(given: Any) -> Any:
@@ -133,8 +151,9 @@ def read_labels(dataset: Any) -> tuple[pd.Series, pd.DataFrame]:
         item = dataset[position]
         if not isinstance(item, tuple | list) or len(item) != 3:
             raise HeckselectError(f"Item {position} of the dataset is not (input, y, domain).")
-        outcomes.append(np.squeeze(untensored(item[1])).tolist())
-        domains.append(np.squeeze(untensored(item[2])).tolist())
+        _, y, domain = item
+        outcomes.append(np.squeeze(untensored(y)).tolist())
+        domains.append(np.squeeze(untensored(domain)).tolist())
     if np.ndim(domains[:1]) == 2:
         indicators = pd.DataFrame(domains)
     else:

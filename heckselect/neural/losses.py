@@ -28,7 +28,15 @@ _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class SelectionLoss(nn.Module):
-    """The first step's loss: −Σ_k [s_k log Φ(g_k) + (1 − s_k) log Φ(−g_k)] for each row."""
+    """The first step's loss: −Σ_k [s_k log Φ(g_k) + (1 − s_k) log Φ(−g_k)] for each row.
+
+    s_k is 1 if the row is in domain k, and otherwise 0.
+
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        Whether a call returns the mean of the rows' losses, their sum, or one loss per row.
+    """
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -36,6 +44,20 @@ class SelectionLoss(nn.Module):
         self.reduction = reduction
 
     def forward(self, g: Tensor, domain: Tensor) -> Tensor:
+        """The loss of a batch.
+
+        Parameters
+        ----------
+        g : Tensor
+            The selection indices, (rows, domains). With one domain, (rows,) will do.
+        domain : Tensor
+            One integer per row, with −1 for an unselected row, or a 0/1 matrix like g.
+
+        Returns
+        -------
+        Tensor
+            The loss: a scalar or, with `reduction="none"`, one value per row.
+        """
         g = _by_column("g", g, len(domain), g.shape[1] if g.ndim > 1 else 1)
         return _REDUCTIONS[self.reduction](selection_losses(g, _slots(domain, len(g))))
 
@@ -63,7 +85,24 @@ class JointLoss(nn.Module):
         return torch.from_numpy(rho if any(self.outcome.index_labels) else rho[:, 0])
 
     def forward(self, f: Tensor, g: Tensor, y: Tensor, domain: Tensor) -> Tensor:
-        """f and y are ignored on unselected rows. For the second step, pass `g.detach()`."""
+        """The loss of a batch. For the second step of two, pass `g.detach()`.
+
+        Parameters
+        ----------
+        f : Tensor
+            The outcome's index, (rows,), or (rows, classes) for a multinomial outcome.
+        g : Tensor
+            The selection indices, (rows, domains). With one domain, (rows,) will do.
+        y : Tensor
+            The outcomes, (rows,). Both f and y are ignored on unselected rows.
+        domain : Tensor
+            One integer per row, with −1 for an unselected row, or a 0/1 matrix like g.
+
+        Returns
+        -------
+        Tensor
+            The loss: a scalar or, with `reduction="none"`, one value per row.
+        """
         n, n_domains = len(domain), len(self.correlations)
         g, y = _by_column("g", g, n, n_domains), _by_column("y", y, n, 1)[0]
         slots, n_levels = _slots(domain, n_domains), len(self.outcome.levels)
@@ -85,7 +124,17 @@ class JointLoss(nn.Module):
 
 
 class HeckmanLoss(JointLoss):
-    """For a continuous outcome. f is one value per row."""
+    """Minus the log-likelihood of a continuous outcome, y = f + σu, under selection.
+
+    The module's own parameters are σ and each ρ, so give them to the optimiser too.
+
+    Parameters
+    ----------
+    n_domains : int
+        The number of domains, each with its own selection index and correlation.
+    reduction : {"mean", "sum", "none"}
+        Whether a call returns the mean of the rows' losses, their sum, or one loss per row.
+    """
 
     def __init__(self, n_domains: int = 1, reduction: str = "mean") -> None:
         super().__init__(Continuous(), n_domains, reduction)
@@ -97,14 +146,36 @@ class HeckmanLoss(JointLoss):
 
 
 class HeckmanProbitLoss(JointLoss):
-    """For an outcome of 0 or 1. f is one value per row, and P(y = 1 | x) = Φ(f)."""
+    """Minus the log-likelihood of a 0/1 outcome, with P(y = 1 | x) = Φ(f), under selection.
+
+    The module's own parameters are the correlations, so give them to the optimiser too.
+
+    Parameters
+    ----------
+    n_domains : int
+        The number of domains, each with its own selection index and correlation.
+    reduction : {"mean", "sum", "none"}
+        Whether a call returns the mean of the rows' losses, their sum, or one loss per row.
+    """
 
     def __init__(self, n_domains: int = 1, reduction: str = "mean") -> None:
         super().__init__(Binary((0, 1)), n_domains, reduction)
 
 
 class HeckmanMultinomialLoss(JointLoss):
-    """For classes numbered from 0. f is (rows, classes): a utility for each."""
+    """Minus the log-likelihood of an unordered outcome under selection. f is each class's utility.
+
+    The module's own parameters are the correlations, so give them to the optimiser too.
+
+    Parameters
+    ----------
+    n_classes : int
+        The number of classes, which `y` numbers from 0.
+    n_domains : int
+        The number of domains, each with its own selection index and correlation.
+    reduction : {"mean", "sum", "none"}
+        Whether a call returns the mean of the rows' losses, their sum, or one loss per row.
+    """
 
     def __init__(self, n_classes: int, n_domains: int = 1, reduction: str = "mean") -> None:
         check_count("n_classes", n_classes, least=2)

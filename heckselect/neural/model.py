@@ -1,16 +1,15 @@
 """The model with neural indices. It loads torch only when one is built."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
-from heckselect.data.dataset import OUTCOME, SELECTION, Dataset
+from heckselect.data.dataset import OUTCOME, SELECTION, ByEquation, Dataset
 from heckselect.data.rows import RowOptions
 from heckselect.design.sample import build_sample
 from heckselect.design.totals import refuse_without_contrast
@@ -18,43 +17,57 @@ from heckselect.errors import HeckselectError, check_choice, check_keywords, imp
 from heckselect.families.multinomial import MOST_CLASSES_FOR_HESSIAN
 from heckselect.families.registry import FAMILIES
 from heckselect.formula.build import caller_scope, dataset_from_formula
-from heckselect.neural.options import Settings, hidden_sizes, neural_cov_type, neural_method
+from heckselect.neural.options import Device, Settings, hidden_sizes, neural_cov_type, neural_method
 from heckselect.numerics.threads import numerics
 from heckselect.postestimation.info import ModelInfo
 from heckselect.postestimation.logarithms import Exponentiation, objection_to
 
 if TYPE_CHECKING:
+    from torch import nn
+
+    from heckselect.neural.inputs import Items
     from heckselect.neural.results import NeuralResults
 
+Extractors: TypeAlias = "nn.Module | Sequence[nn.Module | None] | None"
 _OUTCOMES = {name: kind for name, kind in FAMILIES.items() if not kind.replaces_intercept}
 _HIDDEN = (64, 64)
 _MODEL_KEYWORDS = ("outcome", "hidden", "extractor", "weights", "freq_weights", "missing")
 _FIT_KEYWORDS = ("method", "cov_type", "cov_kwds", *Settings.__annotations__)
 
 
-def _torch_module(name: str) -> Any:
+def _torch_module(name: str) -> ModuleType:
     return import_extra(f"heckselect.neural.{name}", "neural")
 
 
 class NeuralHeckman:
-    """A selection model in which f and g are networks. g has one head per domain.
+    """A selection model in which f and g are networks, built from arrays or tensors.
+
+    f is the outcome's index, and g has one selection index per domain. To build the model from a
+    formula and a data frame, use `heckneural`.
 
     Parameters
     ----------
-    endog, selection
-        As for `Heckman`. They may also be tensors.
-    exog, exog_select
-        The inputs of f and of g; without `exog_select`, both read `exog`. Tables are checked
-        and standardised. An `extractor` also takes a tensor or a `Dataset`, as it is.
-    outcome
-        "continuous", "binary" or "multinomial".
-    hidden
+    endog : array_like or Tensor
+        The outcome, for all rows. Values on unselected rows are ignored.
+    exog : array_like, Tensor or Dataset
+        The inputs of f. A table is checked and standardised. With an `extractor`, a tensor or a
+        `Dataset` is passed to it as it is.
+    selection : array_like, Tensor or None
+        A 0/1 indicator, a domain label per row, one indicator column per domain, or None to
+        select the rows that have an outcome.
+    exog_select : array_like, Tensor or Dataset, optional
+        The inputs of g. By default it reads `exog` too.
+    outcome : {"continuous", "binary", "multinomial"}
+        The kind of outcome.
+    hidden : tuple of int
         The widths of the built-in network's layers. `()` gives linear indices.
-    extractor
-        Your own `nn.Module` from inputs to features, in place of the built-in network, or a pair
+    extractor : torch.nn.Module or pair, optional
+        Your own module from inputs to features, in place of the built-in network, or a pair
         (outcome, selection) in which None keeps the built-in one. Copies of it are trained.
-    weights, freq_weights, missing
-        As for `Heckman`.
+    weights, freq_weights : array_like, optional
+        Sampling weights, and counts of repeated rows: one value per row.
+    missing : {"drop", "raise"}
+        Whether incomplete rows are left out and counted, or refused.
     """
 
     def __init__(
@@ -65,38 +78,26 @@ class NeuralHeckman:
         exog_select: Any = None,
         *,
         outcome: str = "continuous",
-        hidden: Any = _HIDDEN,
-        extractor: Any = None,
+        hidden: Sequence[int] = _HIDDEN,
+        extractor: Extractors = None,
         weights: Any = None,
         freq_weights: Any = None,
         missing: str = "drop",
-        **unknown: Any,
+        **unknown: object,
     ) -> None:
         self._configure(outcome, hidden, extractor, unknown)
         inputs = _torch_module("inputs")
         self.shares_inputs = exog_select is None
-        given = {"exog": exog, "exog_select": exog if exog_select is None else exog_select}
-        tables, items = list[Any](), list[Any]()
-        for (argument, values), module in zip(given.items(), self.extractors, strict=True):
-            if inputs.is_table(values, module is not None):
-                items.append(None)
-                tables.append(inputs.untensored(values))
-            elif module is None:
-                raise HeckselectError(
-                    f"`{argument}` is not a table, so its network needs an `extractor`: a "
-                    "torch.nn.Module that turns a batch of inputs into features."
-                )
-            else:
-                is_repeat = values is exog and items and items[0] is not None
-                items.append(items[0] if is_repeat else inputs.as_items(argument, values))
-                tables.append(np.ones(len(items[-1])))  # a stand-in, so that the rows are checked
-        endog, selection, *weighting = map(
-            inputs.untensored, (endog, selection, weights, freq_weights)
-        )
-        options = RowOptions(weighting[0], weighting[1], missing)
-        dataset = dataset_from_arrays(endog, tables[0], selection, tables[1], options)
-        source = tuple(t if own is None else own for t, own in zip(tables, items, strict=True))
-        self._load(replace(dataset, source=source), None, tuple(items))
+        x, f_items = inputs.table_and_items("exog", exog, self.extractors.outcome)
+        z_given = exog if exog_select is None else exog_select
+        z, g_items = inputs.table_and_items("exog_select", z_given, self.extractors.selection)
+        if z_given is exog and f_items is not None and g_items is not None:
+            g_items = f_items  # one object, so that a batch is read once for both networks
+        endog, selection = inputs.untensored(endog), inputs.untensored(selection)
+        options = RowOptions(inputs.untensored(weights), inputs.untensored(freq_weights), missing)
+        dataset = dataset_from_arrays(endog, x, selection, z, options)
+        source = x if f_items is None else f_items, z if g_items is None else g_items
+        self._load(replace(dataset, source=source), None, ByEquation(f_items, g_items))
 
     @classmethod
     def from_formula(
@@ -104,17 +105,47 @@ class NeuralHeckman:
         formula: str,
         data: Any,
         outcome: str = "continuous",
-        hidden: Any = _HIDDEN,
+        hidden: Sequence[int] = _HIDDEN,
         *,
-        extractor: Any = None,
+        extractor: Extractors = None,
         weights: Any = None,
         freq_weights: Any = None,
         missing: str = "drop",
-        **unknown: Any,
+        **unknown: object,
     ) -> Self:
-        """Build the model from `"y ~ x1 + x2 | selected ~ x2 + z"` and a data frame.
+        """Build a selection model with neural indices from a formula and a data frame.
 
-        Each network reads its own equation's columns. The keywords are those of the class.
+        Parameters
+        ----------
+        formula : str
+            Such as `"y ~ x1 + x2 | selected ~ x2 + z"`, as for `heckman`. Each network reads its
+            own equation's columns, and always has an intercept.
+        data : DataFrame
+            A pandas or Polars data frame, or a dict of columns.
+        outcome : {"continuous", "binary", "multinomial"}
+            The kind of outcome.
+        hidden : tuple of int
+            The widths of the built-in network's layers. `()` gives linear indices.
+        extractor : torch.nn.Module or pair, optional
+            Your own module from inputs to features, in place of the built-in network, or a pair
+            (outcome, selection) in which None keeps the built-in one. Copies of it are trained.
+        weights, freq_weights : str or array_like, optional
+            Sampling weights, and counts of repeated rows: a column's name, or one value per row.
+        missing : {"drop", "raise"}
+            Whether incomplete rows are left out and counted, or refused.
+
+        Returns
+        -------
+        NeuralHeckman
+            The model. Its `fit` trains the networks.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> data = hs.simulate.domains(2000).data
+        >>> model = hs.heckneural("y ~ x1 + x2 | s ~ x1 + x2 + z1", data, hidden=(16,))
+        >>> model.exog_names
+        ['sigma', 'rho']
         """
         model = cls.__new__(cls)
         model._configure(outcome, hidden, extractor, unknown)
@@ -125,32 +156,49 @@ class NeuralHeckman:
                 raise HeckselectError(
                     f"A network always has an intercept. Remove the `0 +` or `- 1` from {where}."
                 )
-        model._load(dataset, formula, (None, None))
+        model._load(dataset, formula, ByEquation(None, None))
         return model
 
     @classmethod
     def from_dataset(cls, dataset: Any, **keywords: Any) -> Self:
         """Build the model from a torch `Dataset` whose items are `(input, y, domain)`.
 
-        `domain` is a label, with None or −1 for an unselected item, or a 0/1 vector. Every item
-        is read once for its labels; to avoid that, give them to the class itself as arrays. The
-        keywords are those of the class, and `extractor` is needed.
+        Every item is read once for its labels. To avoid that, give them to the class as arrays.
+
+        Parameters
+        ----------
+        dataset : torch.utils.data.Dataset
+            Both networks read `input`. `domain` is a label, with None or −1 for an unselected
+            item, or a 0/1 vector with one element per domain.
+        **keywords
+            Those of `NeuralHeckman`, of which `extractor` is needed.
+
+        Returns
+        -------
+        NeuralHeckman
+            The model. Its `fit` trains the networks.
         """
         check_keywords("from_dataset", keywords, _MODEL_KEYWORDS)
         endog, selection = _torch_module("inputs").read_labels(dataset)
         return cls(endog, dataset, selection, **keywords)
 
-    def _configure(self, outcome: str, hidden: Any, extractor: Any, unknown: dict) -> None:
+    def _configure(
+        self, outcome: str, hidden: Sequence[int], extractor: Extractors, unknown: dict[str, object]
+    ) -> None:
         check_keywords(type(self).__name__, unknown, _MODEL_KEYWORDS)
         check_choice("outcome", outcome, _OUTCOMES)
         self.family_type, self.hidden = _OUTCOMES[outcome], hidden_sizes(hidden)
-        self.extractors = _torch_module("networks").extractor_pair(extractor)
+        self.extractors: ByEquation[nn.Module | None] = _torch_module("networks").extractor_pair(
+            extractor
+        )
         if hidden is not _HIDDEN and None not in self.extractors:
             raise HeckselectError(
                 "`hidden` sizes the built-in network, which `extractor` replaces."
             )
 
-    def _load(self, dataset: Dataset, formula: str | None, items: tuple[Any, ...]) -> None:
+    def _load(
+        self, dataset: Dataset, formula: str | None, items: "ByEquation[Items | None]"
+    ) -> None:
         self.formula, self.items = formula, items
         dataset.size.as_dense().refuse_beyond_memory()  # a network reads every column
         build = partial(build_sample, family_type=self.family_type, truncated=False)
@@ -161,6 +209,7 @@ class NeuralHeckman:
 
     @property
     def endog_names(self) -> str:
+        """The outcome's name."""
         return self.dataset.outcome_name
 
     @property
@@ -175,7 +224,7 @@ class NeuralHeckman:
             self.dataset, layout, self.sample.totals.counts, self.formula, "censored"
         )
         # Items cannot be compared, so separate ones are taken to hold something of their own.
-        if self.items[1] is not None and self.items[1] is not self.items[0]:
+        if self.items.selection is not None and self.items.selection is not self.items.outcome:
             return replace(info, excluded=() if self.shares_inputs else ("exog_select",))
         return replace(info, excluded=()) if self.shares_inputs else info
 
@@ -198,41 +247,47 @@ class NeuralHeckman:
         rho_learning_rate: float = Settings.rho_learning_rate,
         weight_decay: float | None = None,
         seed: int = 0,
-        device: Any = "auto",
+        device: Device = "auto",
         workers: int = 0,
         progress: bool | None = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> "NeuralResults":
         """Train the networks, then estimate σ and ρ on held-out rows.
 
         Parameters
         ----------
-        method
+        method : {"twostep", "sequential", "mle"}
             "twostep" (or "sequential") trains g, then the rest. "mle" trains all at once.
-        cov_type, cov_kwds
-            "HC0" (the default), "cluster" with `{"groups": ...}`, or "none", which skips the
-            held-out refit and reports σ and ρ as trained.
-        folds
+        cov_type : {"HC0", "robust", "cluster", "none"}, optional
+            "HC0" by default. "none" skips the held-out refit, and reports σ and ρ as trained.
+        cov_kwds : dict, optional
+            For "cluster", `groups`: a column's name, or one label per row.
+        folds : int, optional
             Networks to train, each kept from one fold of the rows. With 1, a fifth of the rows
             is held out. The default is 5, or 1 with your own extractor.
-        epochs, patience
+        epochs, patience : int
             A stage stops after `patience` epochs without a gain on the held-out rows. One that
             reaches `epochs` has not converged.
-        batch_size
+        batch_size : int, optional
             By default 1/32 of the rows, from 32 to 1,024, or 64 with your own extractor.
-        learning_rate, weight_decay
+        learning_rate, weight_decay : float, optional
             AdamW's, for the networks. By default 0.01 and 0.1, or 0.001 and 0.01 for your own
             extractor.
-        rho_learning_rate
-            For σ and the correlations.
-        seed
+        rho_learning_rate : float
+            The learning rate of σ and the correlations.
+        seed : int
             Decides the folds, the starting weights and the batches.
-        device
+        device : str or torch.device
             "auto" takes CUDA where there is one. Or "cpu", "cuda", "cuda:1".
-        workers
+        workers : int
             Processes that load a `Dataset`.
-        progress
+        progress : bool, optional
             Whether to show a progress bar. By default, in a terminal.
+
+        Returns
+        -------
+        NeuralResults
+            σ and each ρ with their standard errors, and the networks for prediction.
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         cov_kwds = {} if cov_kwds is None else cov_kwds
@@ -244,9 +299,18 @@ class NeuralHeckman:
             )
         if folds is None:
             folds = 5 if self.extractors == (None, None) else 1
-        rates = learning_rate, rho_learning_rate, weight_decay
         settings = Settings(
-            folds, epochs, patience, batch_size, *rates, seed, device, workers, progress
+            folds=folds,
+            epochs=epochs,
+            patience=patience,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            rho_learning_rate=rho_learning_rate,
+            weight_decay=weight_decay,
+            seed=seed,
+            device=device,
+            workers=workers,
+            progress=progress,
         )
         inputs = _torch_module("inputs")
         if workers and not any(isinstance(items, inputs.Dataset) for items in self.items):

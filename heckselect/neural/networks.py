@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from heckselect.data.dataset import ByEquation
 from heckselect.errors import HeckselectError
 
 ALL = slice(None)
@@ -98,12 +99,12 @@ class Network(nn.Module):
         return self.head(self.extractor(inputs, folds), folds)
 
 
-def extractor_pair(given: Any) -> tuple[nn.Module | None, nn.Module | None]:
+def extractor_pair(given: object) -> ByEquation[nn.Module | None]:
     """The user's modules for f and for g. None stands for the built-in network."""
-    pair = tuple(given) if isinstance(given, tuple | list) else (given, given)
+    pair: tuple[Any, ...] = tuple(given) if isinstance(given, tuple | list) else (given, given)
     if len(pair) != 2 or not all(isinstance(module, nn.Module | None) for module in pair):
         raise HeckselectError(
             "`extractor` must be a torch.nn.Module, or a pair (outcome, selection) of modules, "
             "with None for the built-in network."
         )
-    return pair
+    return ByEquation(*pair)

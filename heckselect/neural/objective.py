@@ -79,12 +79,19 @@ class _RowLosses(torch.autograd.Function):
         by_g = ctx.by_g * by_value
         if ctx.pairs is None:
             return None, None, torch.as_tensor(by_g), None
-        rows, domains, first, d = ctx.pairs
+        rows, domains, first, n_indices = ctx.pairs
         first = first * by_value[rows]
-        by_g += _sum_by(domains * n + rows, first[d : d + 1], n_domains * n, xp).reshape(-1, n)
-        by_f, by_rho = _sum_by(rows, first[:d], n, xp), _sum_by(domains, first[-d:], n_domains, xp)
+        # The derivatives are in f, g, the shared parameters and the correlations, in that order.
+        in_f, in_g, in_shared = (
+            first[:n_indices],
+            first[n_indices],
+            first[n_indices + 1 : -n_indices],
+        )
+        in_rho = first[-n_indices:]
+        by_g += _sum_by(domains * n + rows, in_g[None], n_domains * n, xp).reshape(-1, n)
+        by_f, by_rho = _sum_by(rows, in_f, n, xp), _sum_by(domains, in_rho, n_domains, xp)
         by_g, by_f, by_shared, by_rho = map(
-            torch.as_tensor, (by_g, by_f, first[d + 1 : -d].sum(1), by_rho.T)
+            torch.as_tensor, (by_g, by_f, in_shared.sum(1), by_rho.T)
         )
         return None, None, by_g, None, by_f, None, by_shared, by_rho
 

@@ -4,10 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from heckselect.errors import HeckselectError, check_choice, check_count, check_flag, check_keywords
 
+if TYPE_CHECKING:
+    import torch
+
+Device: TypeAlias = "str | torch.device"
 _COV_KEYWORDS = {"HC0": (), "robust": (), "cluster": ("groups",), "none": ()}
 
 
@@ -23,7 +27,7 @@ class Settings:
     rho_learning_rate: float = 0.01
     weight_decay: float | None = None
     seed: int = 0
-    device: Any = "auto"
+    device: Device = "auto"
     workers: int = 0
     progress: bool | None = None
 
@@ -42,7 +46,7 @@ class Settings:
             _check_rate("weight_decay", self.weight_decay)
 
 
-def _check_rate(option: str, value: Any) -> None:
+def _check_rate(option: str, value: object) -> None:
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 < float(value) < math.inf:
         raise HeckselectError(f"`{option}` must be a positive number, not {value!r}.")
 
@@ -53,7 +57,7 @@ def neural_method(method: str) -> str:
     return "mle" if method == "mle" else "sequential"
 
 
-def neural_cov_type(cov_type: str | None, cov_kwds: Any) -> str:
+def neural_cov_type(cov_type: str | None, cov_kwds: object) -> str:
     """Only sandwiches are valid, since the networks are never the true indices."""
     cov_type = "HC0" if cov_type is None else cov_type
     check_choice("cov_type for a neural model", cov_type, _COV_KEYWORDS)
@@ -65,7 +69,7 @@ def neural_cov_type(cov_type: str | None, cov_kwds: Any) -> str:
     return "HC0" if cov_type == "robust" else cov_type
 
 
-def hidden_sizes(hidden: Any) -> tuple[int, ...]:
+def hidden_sizes(hidden: object) -> tuple[int, ...]:
     if not isinstance(hidden, tuple | list):
         raise HeckselectError(
             f"`hidden` must list the layers' widths, such as (64, 64) or (), not {hidden!r}."

@@ -11,21 +11,22 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.data.arrays import ArrayColumns, ArrayDesign
-from heckselect.data.dataset import Dataset, Regressors
+from heckselect.data.dataset import ByEquation, Dataset, Regressors
 from heckselect.design.cutting import Cutter
 from heckselect.design.sample import Sample, build_sample
 from heckselect.errors import HeckselectError, count
-from heckselect.estimation.covariance import (
-    Clusters,
-    influence_map,
-    theta_covariance,
-)
+from heckselect.estimation.covariance import Clusters, influence_map, theta_covariance
 from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import conditioned_covariance, report
 from heckselect.estimation.scales import reported_log_likelihood
-from heckselect.neural.directions import LastLayer, fold_directions, leading_directions
+from heckselect.neural.directions import (
+    LastLayer,
+    equation_rows,
+    fold_directions,
+    leading_directions,
+)
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.postestimation.inference import Parameters
@@ -38,7 +39,7 @@ _COLLINEAR = 1e-11  # a variance of standardised columns that float32 rounding c
 
 class Refitted(NamedTuple):
     ancillary: Parameters  # σ, each ρ and each λ
-    heads: tuple[Floats, Floats]  # for f, in the outcome's own units, and for g
+    heads: ByEquation[Floats]  # f's are in the outcome's own units
     llf: float
     n_rows: int
     n_clusters: int | None
@@ -50,7 +51,7 @@ class Refit:
 
     dataset: Dataset
     sample: Sample
-    layers: tuple[LastLayer, LastLayer]
+    layers: ByEquation[LastLayer]
     folds: Integers
     y: Floats
     ancillary: Floats  # on the free scale
@@ -63,16 +64,11 @@ class Refit:
     @property
     def scored_by(self) -> Integers:
         """The fold that gives each row its columns, or −1. Plain inputs need no holding out."""
-        return self.dataset.rows.used - 1 if self.is_linear else self.folds
+        return np.where(self.dataset.rows.used, 0, -1) if self.is_linear else self.folds
 
-    def values(self, side: int, maps: Floats, folds: Integers) -> Floats:
-        """Each row's features from the fold given for it, times that fold's map. 0 for none."""
-        valid = (self.dataset.rows.selected, self.dataset.rows.used)[side]
-        values = np.zeros((maps.shape[1], len(valid)))
-        for fold, matrix in enumerate(maps):
-            positions = (valid & (folds == fold)).nonzero()[0]
-            values[:, positions] = self.layers[side].times(matrix, fold, positions)
-        return values
+    @property
+    def n_folds(self) -> int:
+        return len(self.layers.outcome.heads)
 
     @numerics
     def fit(
@@ -81,9 +77,11 @@ class Refit:
         """Raises HeckselectError where the held-out rows cannot give an estimate."""
         dataset = _restricted(self.dataset, self.scored_by >= 0)
         maps, columns = [], []
-        for side, raw in enumerate(self._maps(dataset, rng)):
-            values = self.values(side, raw, self.scored_by)
-            whitener = _whitener(values[:, (dataset.rows.selected, dataset.rows.used)[side]])
+        for layer, raw, valid in zip(
+            self.layers, self._maps(dataset, rng), equation_rows(dataset.rows), strict=True
+        ):
+            values = layer.by_row(raw, np.where(valid, self.scored_by, -1))
+            whitener = _whitener(values[:, valid])
             maps.append(whitener @ raw)
             columns.append(whitener @ values)
         sample = build_sample(
@@ -109,7 +107,7 @@ class Refit:
         tail, status = sample.layout.shared.start, reported.status
         if any(position < sample.layout.beta.stop for position in status):
             raise HeckselectError("On the held-out rows, f separates a class from the others.")
-        beta, gamma, _, _ = sample.layout.split(reported.values)
+        parts, (f_map, g_map) = sample.layout.split(reported.values), maps
         covariance = Parameters(
             sample.layout, reported.values, reported.errors, reported.uncertainty, status
         ).covariance
@@ -121,10 +119,10 @@ class Refit:
         )
         return Refitted(
             ancillary,
-            (beta @ maps[0], gamma @ maps[1]),
-            reported_log_likelihood(sample, found.value),
-            int(sample.totals.counts.all),
-            None if by_cluster is None else by_cluster.size,
+            heads=ByEquation(parts.beta @ f_map, parts.gamma @ g_map),
+            llf=reported_log_likelihood(sample, found.value),
+            n_rows=int(sample.totals.counts.all),
+            n_clusters=None if by_cluster is None else by_cluster.size,
         )
 
     def _bias(self, sample: Sample, found: Estimate, maps: list[Floats]) -> Floats:
@@ -134,38 +132,54 @@ class Refit:
         there are many inputs. On training rows, whose noise was fitted, it pulls the other way.
         So the Newton step from the held-out estimate to the training rows' one measures it.
         """
-        n_folds, rows = len(maps[0]), self.dataset.rows
-        trained_by = (self.folds + 1) % n_folds if n_folds > 1 else -1 - self.folds
-        trained_by = np.where(rows.used, trained_by, -1)
-        columns = [self.values(side, maps[side], trained_by) for side in (0, 1)]
+        rows = self.dataset.rows
+        if self.n_folds > 1:  # the next fold's network trained on the row
+            trained_by = np.where(rows.used, (self.folds + 1) % self.n_folds, -1)
+        else:  # the one network trained on the rows that it did not hold out
+            trained_by = np.where(rows.used & (self.folds < 0), 0, -1)
+        columns = [
+            layer.by_row(own, np.where(valid, trained_by, -1))
+            for layer, own, valid in zip(self.layers, maps, equation_rows(rows), strict=True)
+        ]
         dataset = _with_columns(_restricted(self.dataset, trained_by >= 0), *columns)
-        y = self.sample.family.encode(self.dataset.response, dataset.outcome_name)[1]
+        _, y = self.sample.family.encode(self.dataset.response, dataset.outcome_name)
         cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
-        trained = sample.with_blocks(cutter.cut(basis=sample.basis)[0])
-        scores = found.equations.scores
+        blocks, _ = cutter.cut(basis=sample.basis)
+        trained, scores = sample.with_blocks(blocks), found.equations.scores
         (score,) = trained.blocks.total(lambda block: (block.weigh(scores(block)).sum(1),))
         return influence_map(sample, found) @ score * (sample.weight / trained.weight)
 
     def _maps(self, held_out: Dataset, rng: np.random.Generator) -> list[Floats]:
         """For f and for g, each fold's map from its features to 1, the indices and directions."""
-        n_folds, _, _ = self.layers[0].heads.shape
         identities = [
-            np.tile(np.eye(layer.heads.shape[2]), (n_folds, 1, 1)) for layer in self.layers
+            np.tile(np.eye(layer.heads.shape[2]), (self.n_folds, 1, 1)) for layer in self.layers
         ]
         if self.is_linear:
             return identities
         limits, rows = self._direction_limits(held_out), self.dataset.rows
         by_fold = []
-        for fold in range(n_folds):
+        for fold in range(self.n_folds):
             training = rng.permutation((rows.used & (self.folds != fold)).nonzero()[0])
             # Where few rows are selected, a plain sample would hold too few of them.
             last = rows.selected[training].cumsum().searchsorted(_DIRECTION_ROWS // 3)
             positions = np.sort(training[: max(last, _DIRECTION_ROWS)])
-            known = self.sample, rows, self.y, self.layers, self.ancillary, self.method
-            by_fold.append(fold_directions(*known, fold, positions))
-        maps = []
-        for side, (layer, identity) in enumerate(zip(self.layers, identities, strict=True)):
-            directions = leading_directions([found[side] for found in by_fold], limits[side])
+            by_fold.append(
+                fold_directions(
+                    self.sample,
+                    rows,
+                    y=self.y,
+                    layers=self.layers,
+                    ancillary=self.ancillary,
+                    method=self.method,
+                    fold=fold,
+                    positions=positions,
+                )
+            )
+        maps, by_equation = [], zip(*by_fold, strict=True)
+        for layer, identity, found, most in zip(
+            self.layers, identities, by_equation, limits, strict=True
+        ):
+            directions = leading_directions(found, most)
             own = np.concatenate((identity[:, :1], layer.heads, directions), axis=1)
             maps.append(identity if layer.is_linear else own)
         return maps
@@ -175,17 +189,22 @@ class Refit:
         rows, layout = held_out.rows, self.sample.layout
         smallest = min(min(len(own), rows.used.sum() - len(own)) for own in rows.members)
         per_index = rows.selected.sum() // layout.n_indices
-        needed = (layout.n_indices + len(layout.domains) + 2, len(layout.domains) + 2)
-        whose = ("selected rows for each outcome index", "rows in or outside the smallest domain")
-        for size, n_coefficients, who in zip((per_index, smallest), needed, whose, strict=True):
-            if size < _LEAST_ROWS_PER_COEFFICIENT * n_coefficients:
-                advice = "Use `folds=5`, which holds every row out in turn."
-                raise HeckselectError(
-                    f"There are too few held-out {who}: {count(size)} for {n_coefficients} "
-                    f"coefficients. {advice * (len(self.layers[0].heads) == 1)}".strip()
-                )
-        sizes = (per_index, smallest)
-        return [min(_MOST_DIRECTIONS, max(2, size // _ROWS_PER_DIRECTION)) for size in sizes]
+        n_for_g = len(layout.domains) + 2
+        return [
+            self._limit(
+                per_index, layout.n_indices + n_for_g, "selected rows for each outcome index"
+            ),
+            self._limit(smallest, n_for_g, "rows in or outside the smallest domain"),
+        ]
+
+    def _limit(self, n_rows: int, n_coefficients: int, which_rows: str) -> int:
+        if n_rows < _LEAST_ROWS_PER_COEFFICIENT * n_coefficients:
+            advice = " Use `folds=5`, which holds every row out in turn."
+            raise HeckselectError(
+                f"There are too few held-out {which_rows}: {count(n_rows)} for {n_coefficients} "
+                f"coefficients.{advice if self.n_folds == 1 else ''}"
+            )
+        return min(_MOST_DIRECTIONS, max(2, n_rows // _ROWS_PER_DIRECTION))
 
 
 def _restricted(dataset: Dataset, kept: Booleans) -> Dataset:
@@ -212,7 +231,8 @@ def _whitener(values: Floats) -> Floats:
 def _with_columns(dataset: Dataset, x: Floats, z: Floats) -> Dataset:
     def regressors(values: Floats, valid: Booleans) -> Regressors:
         names = ("const", *(f"feature {j}" for j in range(1, len(values))))
-        design, matrix = ArrayDesign(names, False, "exog"), ArrayColumns(values.T, None, None, True)
+        design = ArrayDesign(names, is_named=False, argument="exog")
+        matrix = ArrayColumns(values.T, names=None, index=None, all_finite=True)
         return Regressors(design, matrix, valid, dataset.outcome.index)
 
     rows = dataset.rows

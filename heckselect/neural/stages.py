@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from scipy.special import ndtri
-from torch import Tensor
+from torch import Tensor, nn
 
-from heckselect.data.dataset import OUTCOME, SELECTION
+from heckselect.data.dataset import EQUATIONS, ByEquation, Regressors
 from heckselect.data.rows import Rows
-from heckselect.neural.directions import LastLayer
+from heckselect.neural.directions import LastLayer, equation_rows
 from heckselect.neural.indices import features
-from heckselect.neural.inputs import Scaling, Source
+from heckselect.neural.inputs import Items, Scaling, Source
 from heckselect.neural.losses import JointLoss
 from heckselect.neural.networks import Copies, Extractor, Network, Perceptrons
 from heckselect.neural.objective import joint_losses, selection_losses
@@ -26,18 +26,16 @@ if TYPE_CHECKING:
 
 
 class Stages:
-    """In each pair, the outcome equation comes first and the selection equation second."""
-
     def __init__(
         self, model: "NeuralHeckman", folds: Integers, settings: Settings, device: torch.device
     ) -> None:
         dataset, outcome, rows = model.dataset, model.sample.family, model.dataset.rows
         self.settings, self.folds = settings, torch.from_numpy(folds)
         self.weights = torch.from_numpy(rows.row_weights)
-        self.rows = [torch.from_numpy(mask.nonzero()[0]) for mask in (rows.selected, rows.used)]
+        self.rows = ByEquation(*map(torch.from_numpy, map(np.flatnonzero, equation_rows(rows))))
         self.slots = torch.from_numpy(_slots(rows)).to(device)
 
-        y = outcome.encode(dataset.response, dataset.outcome_name)[1]
+        _, y = outcome.encode(dataset.response, dataset.outcome_name)
         self.center, self.spread = 0.0, 1.0
         if outcome.index_is_mean:
             self.center, self.spread = float(y.mean()), float(y.std())
@@ -45,64 +43,75 @@ class Stages:
         self.y[rows.selected] = (y - self.center) / self.spread
         self._y = torch.from_numpy(self.y).to(device, torch.float32)
 
-        self.scalings: list[Scaling | None] = []
-        self.sources: list[Source] = []
-        for regressors, items in zip(
-            (dataset.outcome, dataset.selection), model.items, strict=True
-        ):
-            self.scalings.append(scaling := Scaling.of(regressors) if items is None else None)
-            items = items if scaling is None else scaling.tensor(regressors)
-            self.sources.append(Source.of(items, device, settings.workers))
-        sizes = (len(outcome.index_labels), len(rows.domains))
-        self.networks = [Network(self._extractor(model, side), sizes[side]) for side in (0, 1)]
+        f_scaling, f_source = self._inputs(dataset.outcome, model.items.outcome, device)
+        g_scaling, g_source = self._inputs(dataset.selection, model.items.selection, device)
+        self.scalings = ByEquation(f_scaling, g_scaling)
+        self.sources = ByEquation(f_source, g_source)
+        extractor = partial(self._extractor, model.hidden)
+        extractors = map(extractor, EQUATIONS, model.extractors, self.sources, self.rows)
+        n_indices = len(outcome.index_labels), len(rows.domains)
+        self.networks = ByEquation(*map(Network, extractors, n_indices))
         totals = model.sample.totals.weights
         with torch.no_grad():
-            self.networks[1].head.bias.add_(
+            self.networks.selection.head.bias.add_(
                 torch.from_numpy(ndtri(totals.by_domain[:, None] / totals.all))
             )
         self.errors = JointLoss(outcome.coarse(), len(rows.domains))
         for module in (*self.networks, self.errors):
             module.to(device, torch.float32)
 
-    def _extractor(self, model: "NeuralHeckman", side: int) -> Extractor:
-        source, module, n_folds = self.sources[side], model.extractors[side], self.settings.folds
-        _, example = next(batches([source], self.rows[side][:2], 2))
+    def _inputs(
+        self, regressors: Regressors, items: Items | None, device: torch.device
+    ) -> tuple[Scaling | None, Source]:
+        if items is not None:
+            return None, Source.of(items, device, self.settings.workers)
+        scaling = Scaling.of(regressors)
+        return scaling, Source.of(scaling.tensor(regressors), device)
+
+    def _extractor(
+        self,
+        hidden: tuple[int, ...],
+        where: str,
+        module: nn.Module | None,
+        source: Source,
+        rows: Tensor,
+    ) -> Extractor:
+        _, example = next(batches([source], rows[:2], 2))
         if module is None:
-            return Perceptrons(n_folds, example.shape[1], model.hidden)
-        return Copies.tried_on(n_folds, module, example, (OUTCOME, SELECTION)[side])
+            return Perceptrons(self.settings.folds, example.shape[1], hidden)
+        return Copies.tried_on(self.settings.folds, module, example, where)
 
     def trainer(self, stage: Stage) -> Trainer:
         return Trainer(stage, self.folds, self.weights, self.settings)
 
     def of(self, method: str) -> Iterator[Stage]:
         """The paper's Algorithm 1, or one stage for all. Train each before asking for the next."""
-        networks, sources, (selected, used) = self.networks, self.sources, self.rows
+        (f, g), (f_source, g_source), (selected, used) = self.networks, self.sources, self.rows
         if method == "mle":
-            yield Stage("joint", networks, sources, self.errors, self._joint_losses, used)
+            yield Stage("joint", [f, g], self.sources, self.errors, self._joint_losses, used)
             return
-        yield Stage("selection", networks[1:], sources[1:], None, self._selection_losses, used)
+        yield Stage("selection", [g], [g_source], None, self._selection_losses, used)
         losses = partial(self._outcome_losses, self._frozen_selection())
-        yield Stage("outcome", networks[:1], sources[:1], self.errors, losses, selected)
+        yield Stage("outcome", [f], [f_source], self.errors, losses, selected)
 
-    def last_layer(self, side: int) -> LastLayer:
-        network = self.networks[side].eval()
+    def last_layer(self, network: Network, source: Source) -> LastLayer:
+        def chunks(fold: int, positions: Integers) -> Iterator[Floats]:
+            if len(positions):
+                size = pass_size([network], self.settings)
+                for _, inputs in batches([source], torch.from_numpy(positions), size):
+                    yield features(network.extractor, inputs, fold)
+
+        network.eval()
         heads = torch.cat((network.head.bias, network.head.weight), dim=2).double()
-        return LastLayer(partial(self._features, side), heads.numpy(force=True), network.is_linear)
-
-    def pass_size(self, side: int) -> int:
-        return pass_size([self.networks[side]], self.settings)
-
-    def _features(self, side: int, fold: int, positions: Integers) -> Iterator[Floats]:
-        pieces = batches([self.sources[side]], torch.from_numpy(positions), self.pass_size(side))
-        for _, inputs in pieces if len(positions) else ():
-            yield features(self.networks[side].extractor, inputs, fold)
+        return LastLayer(chunks, heads.numpy(force=True), network.is_linear)
 
     @torch.no_grad()
     def _frozen_selection(self) -> Tensor:
         """g of every fold on the selected rows, as (folds, domains, all rows)."""
-        network = self.networks[1].eval()
+        network = self.networks.selection.eval()
         g = self._y.new_zeros(*network.head.bias.shape[:2], len(self.y))
-        for rows, inputs in batches(self.sources[1:], self.rows[0], self.pass_size(1)):
+        size = pass_size([network], self.settings)
+        for rows, inputs in batches([self.sources.selection], self.rows.outcome, size):
             g[:, :, rows] = network(inputs)
         return g
 
@@ -117,9 +126,12 @@ class Stages:
         self, rows: Tensor, folds: slice, f: Tensor, g: Tensor, members_only: bool = False
     ) -> Tensor:
         errors, rows = self.errors, torch.cat([rows] * len(f))
-        known = self._y.take(rows), _columns(self.slots, rows), errors.shared, errors.correlations
-        indices = _side_by_side(f), _side_by_side(g)
-        losses = joint_losses(errors.outcome, *indices, *known, members_only=members_only)
+        f_by_row, g_by_row = _side_by_side(f), _side_by_side(g)
+        y, slots = self._y.take(rows), _columns(self.slots, rows)
+        parameters = errors.shared, errors.correlations
+        losses = joint_losses(
+            errors.outcome, f_by_row, g_by_row, y, slots, *parameters, members_only=members_only
+        )
         return losses.view(len(f), -1)
 
 

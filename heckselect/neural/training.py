@@ -20,7 +20,7 @@ from heckselect.neural.options import Settings
 
 # Learning rate and weight decay. The user's extractor may be deep, or already trained.
 _BUILT_IN_RATES, _OWN_RATES = (1e-2, 0.1), (1e-3, 0.01)
-_STEPS_PER_EPOCH, _BATCH_SIZES, _OWN_BATCH_SIZE = 32, (32, 1024), 64
+_STEPS_PER_EPOCH, _LEAST_BATCH, _MOST_BATCH, _OWN_BATCH_SIZE = 32, 32, 1024, 64
 _TABLE_PASS_ROWS = 2048
 _AVERAGED_STEPS = 200
 _LEAST_GAIN = 0.5  # in held-out log-likelihood, for an epoch to count as progress
@@ -60,10 +60,12 @@ def pass_size(networks: Sequence[Network], settings: Settings) -> int:
 def batches(sources: Sequence[Source], rows: Tensor, size: int) -> Iterator[tuple[Tensor, ...]]:
     """Each batch's positions and its inputs from every source, on the device."""
     on_host, on_device = rows.split(size), rows.to(sources[0].device).split(size)
-    distinct = sources[:1] if sources[0].items is sources[-1].items else sources
-    streams = (source.batches(on_host, on_device) for source in distinct)
-    for positions, *inputs in zip(on_device, *streams, strict=True):
-        yield positions, *inputs * (len(sources) // len(distinct))
+    first, last = sources[0], sources[-1]
+    if first.items is last.items:  # then each batch is read only once
+        for positions, inputs in zip(on_device, first.batches(on_host, on_device), strict=True):
+            yield positions, *[inputs] * len(sources)
+    else:
+        yield from zip(on_device, *(s.batches(on_host, on_device) for s in sources), strict=True)
 
 
 def _are_built_in(networks: Sequence[Network]) -> bool:
@@ -83,7 +85,7 @@ class Trainer:
         self.train_weights = by_row.to(self.device, torch.float32)
         self.weights = (weights / weights[torch.cat(self.held_out)].sum()).to(self.device)
         self.batch_size = min(settings.batch_size or self._batch_size(), len(self.rows))
-        self.n_steps = -(-len(self.rows) // self.batch_size)
+        self.n_steps = math.ceil(len(self.rows) / self.batch_size)
 
         self.modules = nn.ModuleList([*stage.networks, *filter(None, [stage.errors])])
         self.state = [t for t in self.modules.state_dict().values() if t.is_floating_point()]
@@ -99,7 +101,7 @@ class Trainer:
     def _batch_size(self) -> int:
         if not _are_built_in(self.stage.networks):
             return _OWN_BATCH_SIZE
-        return min(max(-(-len(self.rows) // _STEPS_PER_EPOCH), _BATCH_SIZES[0]), _BATCH_SIZES[1])
+        return min(max(math.ceil(len(self.rows) / _STEPS_PER_EPOCH), _LEAST_BATCH), _MOST_BATCH)
 
     def _groups(self) -> Iterator[dict]:
         settings, by_rates = self.settings, defaultdict[tuple, list](list)
@@ -147,10 +149,12 @@ class Trainer:
         self.modules.eval()
         size = pass_size(self.stage.networks, self.settings)
         parts = [
-            (self._losses(slice(fold, fold + 1), *batch)[0] * self.weights[batch[0]]).sum()
+            (
+                self._losses(slice(fold, fold + 1), positions, *inputs)[0] * self.weights[positions]
+            ).sum()
             for fold, rows in enumerate(self.held_out)
             if len(rows)
-            for batch in batches(self.stage.sources, rows, size)
+            for positions, *inputs in batches(self.stage.sources, rows, size)
         ]
         return torch.stack(parts).sum()
 
