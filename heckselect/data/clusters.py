@@ -26,7 +26,7 @@ def cluster_labels(groups: Any, table: Table | None, used: Booleans) -> pd.Serie
     name = groups if isinstance(groups, str) else "groups"
     labels = pd.Series(aligned("groups", groups, table, len(used))[used], name=name, copy=False)
     if missing := labels.isna().sum():
-        raise _missing_error(name, missing)
+        raise missing_label_error("cluster", name, missing)
     return labels
 
 
@@ -36,7 +36,7 @@ def number_clusters(labels: pd.Series) -> tuple[Integers, int]:
     if labels.dtype.kind not in "iub":
         column = read_column(name, labels)
         if column.missing is not None:
-            raise _missing_error(name, column.missing.sum())
+            raise missing_label_error("cluster", name, column.missing.sum())
         values = column.labels()
         if not column.is_numeric and (
             pair := find_lookalikes(seen_levels(values), case_matters=True)
@@ -54,8 +54,8 @@ def number_clusters(labels: pd.Series) -> tuple[Integers, int]:
     return codes, len(distinct)
 
 
-def _missing_error(name: str, n_rows: int) -> HeckselectError:
+def missing_label_error(kind: str, name: str, n_rows: int) -> HeckselectError:
     return HeckselectError(
-        f"The cluster `{name}` is missing on {count(n_rows)} that the fit uses. Fill it in, or "
+        f"The {kind} `{name}` is missing on {count(n_rows)} that the fit uses. Fill it in, or "
         "remove those rows."
     )

@@ -88,9 +88,8 @@ class Column:
         labels = self.labels()
         if unseen := [level for level in seen_levels(labels) if level not in categories]:
             raise HeckselectError(f"`{self.name}` has the unseen level {listing(unseen)}.")
-        return replace(
-            self, kind="category", values=labels.set_categories(list(categories), ordered)
-        )
+        values = labels.set_categories(list(categories), ordered)
+        return replace(self, kind="category", values=values)
 
     def numbers(self, where: str, *, strict: bool = True) -> Floats:
         """The values as floats. One that is not a number is an error if `strict`, or else NaN."""
@@ -151,13 +150,11 @@ def read_column(name: str, values: Any) -> Column:
     if dtype.kind in "iu":
         column = _numeric_column(name, "integer", as_floats(values))
         return _with_exact(column, values) if dtype.itemsize == 8 else column
-    if dtype.kind in "fb":
-        column = _numeric_column(
-            name, "float" if dtype.kind == "f" else "boolean", as_floats(values)
-        )
-        return (
-            replace(column, is_single=True) if dtype.kind == "f" and dtype.itemsize == 4 else column
-        )
+    if dtype.kind == "b":
+        return _numeric_column(name, "boolean", as_floats(values))
+    if dtype.kind == "f":
+        column = _numeric_column(name, "float", as_floats(values))
+        return replace(column, is_single=True) if dtype.itemsize == 4 else column
     codes, uniques = _factorize(name, values)
     if len(uniques) > text.MANY_LABELS and pd.api.types.infer_dtype(uniques) == "string":
         return _label_column(name, "text", _sorted(codes, uniques, uniques.argsort()))

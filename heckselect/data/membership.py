@@ -83,16 +83,13 @@ def read_membership(columns: Sequence[Column], meaning: Meaning | None) -> Membe
     recoding = [known.get(level, -1) for level in labels.categories.tolist()]
     codes = np.array([*recoding, -1], dtype=np.int16)[labels.codes]
     missing = missing_in(columns) if meaning.is_indicator else {}
-    return LabelMembership(
-        tuple(label_name(domain[0]) for domain in meaning.domains), codes, missing
-    )
+    domains = tuple(label_name(domain[0]) for domain in meaning.domains)
+    return LabelMembership(domains, codes, missing)
 
 
-def rows_with_outcome(
-    outcome: Sequence[Column], log_of_zero: Booleans | None
-) -> IndicatorMembership:
+def rows_with_outcome(outcome: Sequence[Column], log_of_zero: Booleans | None) -> Membership:
     """The membership where no selection is given."""
-    observed = complete(outcome)
+    observed = complete(outcome, len(outcome[0].values))
     if log_of_zero is not None:
         observed &= ~log_of_zero
     return IndicatorMembership(("selected",), (observed,), {}, log_of_zero)
@@ -158,7 +155,7 @@ def _flag(column: Column) -> Booleans | None:
 
 def _is_ordinary(flag: Booleans, indicator: Column, outcome: Sequence[Column]) -> bool:
     """Whether outcomes vary on selected rows and on no others. This spares most fits a tally."""
-    values, observed = comparable(outcome[0]), complete([indicator, *outcome])
+    values, observed = comparable(outcome[0]), complete([indicator, *outcome], len(flag))
     probe = slice(None, None, 1 + len(flag) // _PROBE_ROWS)
     real, ignored = values[probe][flag[probe] & observed[probe]], values[~flag & observed]
     return bool((real[1:] != real[:1]).any() and (ignored[1:] == ignored[:1]).all())

@@ -58,7 +58,8 @@ class Tallies:
 
 def tally_outcomes(selection: Column, outcome: Sequence[Column], *, is_marked: bool) -> Tallies:
     """An outcome that is made from several columns is judged by the first."""
-    labels, first, observed = selection.labels(), outcome[0], complete(outcome)
+    labels, first = selection.labels(), outcome[0]
+    observed = complete(outcome, len(labels))
     groups = labels.codes + 1  # 0 is a missing label
     n_rows = np.bincount(groups, minlength=len(labels.categories) + 1)
     observed_groups = groups.compress(observed)
@@ -81,9 +82,9 @@ def tally_outcomes(selection: Column, outcome: Sequence[Column], *, is_marked: b
     return Tallies(selection.name, first.name, by_label, tally(0))
 
 
-def complete(columns: Sequence[Column]) -> Booleans:
+def complete(columns: Sequence[Column], n_rows: int) -> Booleans:
     """The rows on which none of the columns is missing."""
-    rows = np.ones(len(columns[0].values), dtype=bool)
+    rows = np.ones(n_rows, dtype=bool)
     for column in columns:
         if column.missing is not None:
             rows &= ~column.missing

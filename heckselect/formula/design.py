@@ -91,9 +91,8 @@ class FormulaDesign:
         products = tuple(p for p in self.products if variable in self._variables(p))
         factors = {code: self.factors[code] for product in products for code, _ in product}
         names = tuple(self.names[j] for j in positions)
-        return np.array(positions, dtype=np.intp), FormulaDesign(
-            names, factors, products, self.where
-        )
+        design = FormulaDesign(names, factors, products, self.where)
+        return np.array(positions, dtype=np.intp), design
 
     def _variables(self, product: Product) -> tuple[str, ...]:
         return tuple(
@@ -180,9 +179,8 @@ class FactorValues:
             if isinstance(contrast, Indicators):
                 factors.append(contrast.on_rows(values))
             else:
-                factors.append(
-                    Entries.of_dense(values if contrast is None else contrast[:, values])
-                )
+                dense = values if contrast is None else contrast[:, values]
+                factors.append(Entries.of_dense(dense))
         return interaction(factors)
 
 
@@ -245,9 +243,8 @@ def _code_with_patsy(
             "A reference level must occur on the rows that the equation uses."
         ) from error
     subterms = (subterm for coded in info.term_codings.values() for subterm in coded)
-    return info.column_names, [
-        tuple((f.name(), _contrast(s, f)) for f in s.factors) for s in subterms
-    ]
+    products = [tuple((f.name(), _contrast(s, f)) for f in s.factors) for s in subterms]
+    return info.column_names, products
 
 
 def _placeholder(code: str, item: LearnedFactor, where: str) -> object:
@@ -258,11 +255,8 @@ def _placeholder(code: str, item: LearnedFactor, where: str) -> object:
         return C(list(levels), patsy.ContrastMatrix([[1]], [f"[{levels[0]}]"]), levels=levels)
     reference = getattr(item.contrast, "reference", None)
     # patsy would read a number that is no level as a position.
-    if (
-        reference is not None
-        and reference not in levels
-        and all(isinstance(v, Real) for v in levels)
-    ):
+    is_absent = reference is not None and reference not in levels
+    if is_absent and all(isinstance(level, Real) for level in levels):
         raise HeckselectError(
             f"In {where}, the reference level of `{code}` is not on the rows that the equation "
             f"uses. The levels there are {listing(levels)}."

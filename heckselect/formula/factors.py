@@ -10,6 +10,7 @@ import pandas as pd
 from heckselect.data.columns import Column, read_column, refuse_nonfinite, seen_levels
 from heckselect.data.limits import MAX_PARAMETERS
 from heckselect.data.table import Table
+from heckselect.data.tallies import complete
 from heckselect.data.text import TRUTH, spelling
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Evaluation, Memory
@@ -191,11 +192,7 @@ def compute(evaluation: Evaluation) -> Any:
 
 def complete_rows(expressions: list[Expression], table: Table) -> Booleans:
     """The rows on which no required variable is missing."""
-    rows = np.ones(len(table), dtype=bool)
-    for name in {name for expression in expressions for name in expression.required}:
-        if (missing := table[name].missing) is not None:
-            rows &= ~missing
-    return rows
+    return complete([table[name] for item in expressions for name in item.required], len(table))
 
 
 def subset(rows: Booleans) -> Booleans | None:
@@ -242,6 +239,5 @@ def _refuse_dependence_on_other_rows(evaluation: Evaluation, rows: Booleans, val
 
 def _plain(value: Any) -> pd.DataFrame:
     value = value.data if isinstance(value, AsLabels) else value
-    return pd.DataFrame(
-        np.asarray(value.values) if isinstance(value, Column) else value.T, copy=False
-    )
+    values = np.asarray(value.values) if isinstance(value, Column) else value.T
+    return pd.DataFrame(values, copy=False)

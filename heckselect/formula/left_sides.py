@@ -104,9 +104,8 @@ def _on_all_rows(column: Column, known: Booleans) -> Column:
     if column.is_numeric:
         values = spread(column.values, known, np.nan)
     else:
-        values = pd.Categorical.from_codes(
-            spread(column.values.codes, known, -1), dtype=column.values.dtype
-        )
+        codes = spread(column.values.codes, known, -1)
+        values = pd.Categorical.from_codes(codes, dtype=column.values.dtype)
     missing = pd.isna(values)
     exact = None if column.exact is None else spread(column.exact, known, 0)
     return replace(column, values=values, missing=missing if missing.any() else None, exact=exact)

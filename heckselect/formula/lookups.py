@@ -16,6 +16,7 @@ from heckselect.data.text import refuse_lookalikes, spelling
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Memory
 from heckselect.formula.expression import Expression, column_of
+from heckselect.formula.functions import identity
 from heckselect.numerics.types import Booleans
 
 KnownLabels = Mapping[str, list[object]]  # of each column
@@ -87,7 +88,7 @@ def unseen_rows(
     for name, is_tidied in lookups(expression):
         if name not in known:
             continue
-        key = spelling if is_tidied else _as_it_is
+        key = spelling if is_tidied else identity
         labels, allowed = table[name].labels(), set(map(key, [*known[name], *written]))
         is_new = [key(label) not in allowed for label in labels.categories.tolist()]
         new = np.array([*is_new, False])[labels.codes] & rows
@@ -99,10 +100,6 @@ def unseen_rows(
             )
         unseen |= new
     return unseen if unseen.any() else None
-
-
-def _as_it_is(label: object) -> object:
-    return label
 
 
 def _lookups_at(node: ast.AST) -> Iterator[Lookup]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from heckselect.data.dataset import ByEquation
+from heckselect.data.dataset import ByEquation, Dataset
 from heckselect.data.rows import Rows
 from heckselect.design.blocks import Block, LocalBlocks
 from heckselect.design.sample import Sample
@@ -44,6 +44,19 @@ class LastLayer:
 
 
 @dataclass(frozen=True)
+class TrainedModel:
+    """Trained networks, and the data as they saw them."""
+
+    dataset: Dataset
+    sample: Sample
+    layers: ByEquation[LastLayer]
+    folds: Integers
+    y: Floats  # a value for every row, standardised
+    ancillary: Floats  # σ and the correlations, on the free scale
+    method: str
+
+
+@dataclass(frozen=True)
 class Directions:
     """One fold's directions in one equation."""
 
@@ -55,21 +68,14 @@ def equation_rows(rows: Rows) -> ByEquation[Booleans]:
     return ByEquation(outcome=rows.selected, selection=rows.used)
 
 
-def fold_directions(
-    sample: Sample,
-    rows: Rows,
-    *,
-    y: Floats,
-    layers: ByEquation[LastLayer],
-    ancillary: Floats,
-    method: str,
-    fold: int,
-    positions: Integers,
-) -> ByEquation[Directions]:
-    """The directions for f and for g, from some of a fold's training rows.
-
-    y has a value for every row, and it and the free `ancillary` are as the networks saw them.
-    """
+def fold_directions(model: TrainedModel, fold: int, positions: Integers) -> ByEquation[Directions]:
+    """The directions for f and for g, from some of a fold's training rows."""
+    sample, rows, layers, ancillary = (
+        model.sample,
+        model.dataset.rows,
+        model.layers,
+        model.ancillary,
+    )
     selected = positions[rows.selected[positions]]
     positions = np.concatenate((selected, positions[~rows.selected[positions]]))
     n_f, n_g = n_indices = [layer.heads.shape[1] for layer in layers]
@@ -81,7 +87,7 @@ def fold_directions(
     members = tuple(np.isin(selected, domain).nonzero()[0] for domain in rows.members)
     weights = rows.row_weights[positions]
     block = Block(
-        z, x, y[selected], members, weights / weights.mean(), counts=None, positions=positions
+        z, x, model.y[selected], members, weights / weights.mean(), counts=None, positions=positions
     )
     layout = replace(
         sample.layout,
@@ -93,7 +99,7 @@ def fold_directions(
 
     theta = np.r_[np.eye(n_f, len(x)).flat, np.eye(n_g, len(z)).flat, ancillary]
     jacobian = -objective(theta).hessian
-    if method == "sequential":
+    if model.method == "sequential":
         theta[layout.rho] = 0  # which leaves the probits' own information in the rows of γ
         jacobian[layout.gamma] = 0
         probits = objective(theta).hessian[layout.gamma, layout.gamma]

@@ -108,11 +108,8 @@ def _infer(
             parameters = _parameters(layout, refitted, lacking)
             return parameters, refitted, alerts + _irregular_alerts(parameters, refitted)
     status = dict.fromkeys(range(len(values)), "undetermined")
-    return (
-        Parameters.of_reported(layout, values, np.full((len(values),) * 2, np.nan), status),
-        None,
-        alerts,
-    )
+    unknown = np.full((len(values), len(values)), np.nan)
+    return Parameters.of_reported(layout, values, unknown, status), None, alerts
 
 
 def _parameters(layout: Layout, refitted: Refitted, lacking: Booleans) -> Parameters:

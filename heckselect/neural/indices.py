@@ -110,10 +110,7 @@ class NeuralIndices:
 
 
 def indices_from_state(
-    state: Mapping[str, Any],
-    outcome_design: Any,
-    selection_design: Any,
-    extractor: object = None,
+    state: Mapping[str, Any], outcome_design: Any, selection_design: Any, extractor: object = None
 ) -> NeuralIndices:
     """Rebuild fitted indices. `extractor` is as the model took it; its weights are not used."""
     modules, designs = extractor_pair(extractor), (outcome_design, selection_design)

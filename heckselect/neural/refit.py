@@ -5,7 +5,7 @@ it. Each row's columns come from the fold that held it out, and all folds are po
 covariance is the sandwich plus bb', where b estimates the bias that is left.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.report import conditioned_covariance, report
 from heckselect.estimation.scales import reported_log_likelihood
 from heckselect.neural.directions import (
-    LastLayer,
+    TrainedModel,
     equation_rows,
     fold_directions,
     leading_directions,
@@ -45,17 +45,8 @@ class Refitted(NamedTuple):
     n_clusters: int | None
 
 
-@dataclass(frozen=True)
-class Refit:
-    """Trained networks, and the data as they saw them."""
-
-    dataset: Dataset
-    sample: Sample
-    layers: ByEquation[LastLayer]
-    folds: Integers
-    y: Floats
-    ancillary: Floats  # on the free scale
-    method: str
+class Refit(TrainedModel):
+    """The linear model in what the trained networks make of the held-out rows."""
 
     @property
     def is_linear(self) -> bool:
@@ -163,18 +154,7 @@ class Refit:
             # Where few rows are selected, a plain sample would hold too few of them.
             last = rows.selected[training].cumsum().searchsorted(_DIRECTION_ROWS // 3)
             positions = np.sort(training[: max(last, _DIRECTION_ROWS)])
-            by_fold.append(
-                fold_directions(
-                    self.sample,
-                    rows,
-                    y=self.y,
-                    layers=self.layers,
-                    ancillary=self.ancillary,
-                    method=self.method,
-                    fold=fold,
-                    positions=positions,
-                )
-            )
+            by_fold.append(fold_directions(self, fold, positions))
         maps, by_equation = [], zip(*by_fold, strict=True)
         for layer, identity, found, most in zip(
             self.layers, identities, by_equation, limits, strict=True

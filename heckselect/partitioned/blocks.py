@@ -6,6 +6,7 @@ costs only its running tasks. A frame that does fit is faster if the caller pers
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -30,11 +31,13 @@ class Partitions:
         """Delayed results of `function(partition, number)`."""
         # Dask neither looks inside a partial nor hashes it, and it is sent to a worker once.
         shared = dask.delayed(functools.partial(_quietly, function), traverse=False)
-        return [dask.delayed(_call)(shared, part, i) for i, part in enumerate(self.parts)]
+        return [dask.delayed(operator.call)(shared, part, i) for i, part in enumerate(self.parts)]
 
-    def collect(self, function: Callable[[Any], T]) -> list[T]:
+    def collect(self, function: Callable[[pd.DataFrame], T | None]) -> list[T]:
+        """The results of the partitions that have rows, less any that are None."""
         count_pass()
-        return list(dask.compute(*self.map(lambda part, _: function(part))))
+        results = dask.compute(*self.map(lambda part, _: function(part) if len(part) else None))
+        return [result for result in results if result is not None]
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,6 @@ def _sorted_by_content(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _unpickled(fields: bytes) -> DaskBlocks:
     return DaskBlocks(*cloudpickle.loads(fields))
-
-
-def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return function(*arguments)
 
 
 def _quietly(function: Callable[..., T], *arguments: Any) -> T:

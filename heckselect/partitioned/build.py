@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from dask.dataframe import DataFrame
 
-from heckselect.data.clusters import cluster_labels, number_clusters
+from heckselect.data.clusters import cluster_labels, missing_label_error, number_clusters
 from heckselect.data.collinearity import omitting_collinear
 from heckselect.data.dataset import OUTCOME, SELECTION, ByEquation, Dataset, refuse_treatment
 from heckselect.data.membership import report_reading
@@ -28,7 +28,7 @@ from heckselect.design.sample import (
     pilot_stride,
 )
 from heckselect.design.totals import block_totals
-from heckselect.errors import HeckselectError, count
+from heckselect.errors import HeckselectError
 from heckselect.estimation.covariance import Clusters
 from heckselect.families.base import Family
 from heckselect.formula.build import build_designs, checked_size, resolve_formula
@@ -106,11 +106,8 @@ class BlockRecipe:
 def _group_numbers(dataset: Dataset, name: str) -> Integers:
     """They follow the labels' order, so that they do not depend on the order of the rows."""
     numbers = dataset.source[name].labels().codes.astype(np.int64)
-    if n_missing := np.count_nonzero(numbers[dataset.rows.used] < 0):
-        raise HeckselectError(
-            f"The group `{name}` is missing on {count(n_missing)} that the fit uses. Fill it in, "
-            "or remove those rows."
-        )
+    if n_missing := int(np.count_nonzero(numbers[dataset.rows.used] < 0)):
+        raise missing_label_error("group", name, n_missing)
     return numbers
 
 
@@ -137,12 +134,9 @@ class Partitioned:
 
         def labels(frame: pd.DataFrame) -> pd.Series:
             table = Table(frame)
-            return cluster_labels(groups, table, recipe.chooser.rows(table).used)
+            return cluster_labels(groups, table, recipe.chooser.rows(table).used).drop_duplicates()
 
-        found = partitions.collect(
-            lambda frame: None if frame.empty else labels(frame).drop_duplicates()
-        )
-        known = pd.concat([part for part in found if part is not None]).drop_duplicates()
+        known = pd.concat(partitions.collect(labels)).drop_duplicates()
         codes, size = number_clusters(known)
         numbering = pd.Index(known)
 

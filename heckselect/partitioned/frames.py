@@ -42,13 +42,12 @@ def with_known_categories(frame: DataFrame, columns: list[Hashable]) -> DataFram
     ]
     if not unknown:
         return frame
-    found = partitions_of(frame, unknown).collect(lambda part: None if part.empty else part.dtypes)
+    found = partitions_of(frame, unknown).collect(lambda part: part.dtypes)
     frame = frame.copy()
     for label in unknown:
-        if dtypes := [part[label] for part in found if part is not None]:
-            frame[label] = frame[label].cat.set_categories(
-                _all_categories(label, dtypes), ordered=dtypes[0].ordered
-            )
+        if dtypes := [part[label] for part in found]:
+            categories = _all_categories(label, dtypes)
+            frame[label] = frame[label].cat.set_categories(categories, ordered=dtypes[0].ordered)
     return frame
 
 

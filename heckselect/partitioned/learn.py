@@ -27,6 +27,7 @@ from heckselect.formula.left_sides import evaluate_response, selection_columns
 from heckselect.formula.lookups import KnownLabels, labels_looked_up, refuse_misspellings
 from heckselect.partitioned import transforms
 from heckselect.partitioned.blocks import Partitions
+from heckselect.partitioned.transforms import Digest
 
 T = TypeVar("T")
 
@@ -131,9 +132,7 @@ def read_contents(
         parts = _from_each(partitions, partial(_read_partition, chooser, memories, has_levels))
         found = {key: [part.found[key] for part in parts if key in part.found] for key in memories}
         pending = {
-            key: items
-            for key, items in found.items()
-            if items and isinstance(items[0], transforms.Digest)
+            key: items for key, items in found.items() if items and isinstance(items[0], Digest)
         }
         if not pending:
             break
@@ -162,10 +161,9 @@ def read_contents(
 
 def _from_each(partitions: Partitions, function: Callable[[pd.DataFrame], T]) -> list[T]:
     """A result for each partition that has rows."""
-    results = partitions.collect(lambda frame: None if frame.empty else function(frame))
-    present = [result for result in results if result is not None]
-    refuse_no_rows(len(present))
-    return present
+    results = partitions.collect(function)
+    refuse_no_rows(len(results))
+    return results
 
 
 def _selection_columns(formula: Formula, table: Table) -> tuple[list[Column], bool]:
@@ -201,11 +199,9 @@ def _read_partition(
             continue
         if isinstance(value, LearnedFactor):
             # An identifier's levels are cut short, to just enough for the model to be refused.
-            levels = value.factor.levels
-            factor = replace(value.factor, levels=levels and levels[: MAX_PARAMETERS + 2])
-            found[key] = replace(
-                value, factor=factor, values=None, order=value.order[: MAX_PARAMETERS + 2]
-            )
+            levels, kept = value.factor.levels, slice(MAX_PARAMETERS + 2)
+            factor = replace(value.factor, levels=levels and levels[kept])
+            found[key] = replace(value, factor=factor, values=None, order=value.order[kept])
         elif value is not None and has_levels:
             found[key] = pd.unique(value)[: MAX_PARAMETERS + 1]
     return _PartitionContents(
@@ -229,13 +225,13 @@ def _reread(
 
     def on_partition(frame: pd.DataFrame) -> T | None:
         try:
-            if len(table := Table(frame)):
-                _evaluate(chooser, key, memory, table, chooser.rows(table))
+            table = Table(frame)
+            _evaluate(chooser, key, memory, table, chooser.rows(table))
         except UnlearnedError as call:
             return function(call)
         return None
 
-    return [result for result in partitions.collect(on_partition) if result is not None]
+    return partitions.collect(on_partition)
 
 
 def _merged(key: Key, items: list[LearnedFactor]) -> LearnedFactor:
