@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from heckselect.data.columns import Column
-from heckselect.data.limits import MAX_PARAMETERS, refuse_too_large
+from heckselect.data.limits import refuse_too_many_domains
 from heckselect.errors import HeckselectError
 from heckselect.numerics.types import Booleans, Floats
 
@@ -58,15 +58,15 @@ class Tallies:
 
 def tally_outcomes(selection: Column, outcome: Sequence[Column], *, is_marked: bool) -> Tallies:
     """An outcome that is made from several columns is judged by the first."""
-    labels, first, observed = selection.labels(), outcome[0], complete(outcome)
+    labels, first = selection.labels(), outcome[0]
+    observed = complete(outcome, len(labels))
     groups = labels.codes + 1  # 0 is a missing label
     n_rows = np.bincount(groups, minlength=len(labels.categories) + 1)
     observed_groups = groups.compress(observed)
     n_observed = np.bincount(observed_groups, minlength=len(n_rows))
     if selection.is_numeric and not is_marked:
         _refuse_measurement(selection.name, np.asarray(labels.categories, dtype=float), n_rows[1:])
-    if (n_domains := int(np.count_nonzero(n_observed[1:]))) > MAX_PARAMETERS // 2:
-        refuse_too_large({}, {"Intercept": 1}, selection.name, n_domains)
+    refuse_too_many_domains(selection.name, int(np.count_nonzero(n_observed[1:])))
 
     values = comparable(first).compress(observed)[observed_groups.argsort(kind="stable")]
     ends = n_observed.cumsum()
@@ -82,9 +82,9 @@ def tally_outcomes(selection: Column, outcome: Sequence[Column], *, is_marked: b
     return Tallies(selection.name, first.name, by_label, tally(0))
 
 
-def complete(columns: Sequence[Column]) -> Booleans:
+def complete(columns: Sequence[Column], n_rows: int) -> Booleans:
     """The rows on which none of the columns is missing."""
-    rows = np.ones(len(columns[0].values), dtype=bool)
+    rows = np.ones(n_rows, dtype=bool)
     for column in columns:
         if column.missing is not None:
             rows &= ~column.missing

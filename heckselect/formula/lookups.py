@@ -11,16 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from heckselect.data.columns import seen_levels
-from heckselect.data.limits import MAX_PARAMETERS
 from heckselect.data.table import Table
 from heckselect.data.text import refuse_lookalikes, spelling
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.formula.evaluate import Memory
 from heckselect.formula.expression import Expression, column_of
+from heckselect.formula.functions import identity
 from heckselect.numerics.types import Booleans
 
 KnownLabels = Mapping[str, list[object]]  # of each column
 _KNOWN_LABELS = -1  # their key in a factor's memory, where the calls count from 0
+_MOST_LABELS = 10_000  # a column with more is an identifier
 _TESTS = frozenset({"eq", "isin", "ne"})
 _RECODINGS = frozenset({"map", "replace"})
 _TIDYING = frozenset({"casefold", "lower", "strip", "upper"})
@@ -43,7 +44,7 @@ def labels_looked_up(expressions: list[Expression], table: Table) -> dict[str, l
     """The labels, on all rows, of each column that is looked up. An identifier's are cut short."""
     columns = (table[lookup.column] for item in expressions for lookup in lookups(item))
     return {
-        column.name: seen_levels(column.values)[: MAX_PARAMETERS + 1]
+        column.name: seen_levels(column.values)[: _MOST_LABELS + 1]
         for column in columns
         if column.kind in ("text", "category")
     }
@@ -59,7 +60,7 @@ def refuse_misspellings(expressions: list[Expression], labels: KnownLabels) -> N
 def remember(expression: Expression, labels: KnownLabels) -> Memory:
     """What to add to a factor's memory. An identifier is left out: its new values are no fault."""
     names = [lookup.column for lookup in lookups(expression) if lookup.column in labels]
-    known = {name: labels[name] for name in names if len(labels[name]) <= MAX_PARAMETERS}
+    known = {name: labels[name] for name in names if len(labels[name]) <= _MOST_LABELS}
     return {_KNOWN_LABELS: known} if known else {}
 
 
@@ -87,7 +88,7 @@ def unseen_rows(
     for name, is_tidied in lookups(expression):
         if name not in known:
             continue
-        key = spelling if is_tidied else _as_it_is
+        key = spelling if is_tidied else identity
         labels, allowed = table[name].labels(), set(map(key, [*known[name], *written]))
         is_new = [key(label) not in allowed for label in labels.categories.tolist()]
         new = np.array([*is_new, False])[labels.codes] & rows
@@ -99,10 +100,6 @@ def unseen_rows(
             )
         unseen |= new
     return unseen if unseen.any() else None
-
-
-def _as_it_is(label: object) -> object:
-    return label
 
 
 def _lookups_at(node: ast.AST) -> Iterator[Lookup]:
