@@ -15,6 +15,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from heckselect.data.collinearity import LEAST_TO_FIT, CollinearError, find_omission
 from heckselect.data.dataset import OUTCOME, SELECTION
+from heckselect.data.limits import refuse_unaffordable
 from heckselect.data.omission import Omission
 from heckselect.design.blocks import Block, Blocks, Sums
 from heckselect.design.layout import Layout
@@ -37,6 +38,7 @@ from heckselect.numerics.types import Floats, Matrix
 # The share of a column's length that the columns before it leave unexplained.
 _SAFE_FOR_CHOLESKY = 1e-3
 _SAFE_FOR_SPARSE = 1e-9
+_MATRICES_TO_OMIT = 16  # about as many square ones as the dense pass holds
 
 
 class OutcomeColumns(NamedTuple):
@@ -166,8 +168,11 @@ class _Equation:
         is_clear = (np.abs(r.diagonal()) > _SAFE_FOR_SPARSE * lengths[others]).all()
         is_doubtful = not is_clear or absent is not None
         # Which columns to omit depends on their order, so that takes them all, dense.
-        if is_doubtful and (omission := self._omission(self._triangle(dense))):
-            return omission
+        if is_doubtful:
+            cause = f"{self.where} has collinear columns among its {len(self.names):,}"
+            refuse_unaffordable(_MATRICES_TO_OMIT * len(self.names) ** 2, cause)
+            if omission := self._omission(self._triangle(dense)):
+                return omission
         whitener = self._inverted(r)
         pieces = [(own, own, scales * self.weight**0.5), (others, others, whitener)]
         return assemble(gram.shape, [*pieces, (others, own, -whitener @ explained)], is_sparse=True)

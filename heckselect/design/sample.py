@@ -81,6 +81,8 @@ def build_sample(
         dataset.selection_name,
         len(layout.domains),
     )
+    if truncated:
+        dataset.size.as_dense().refuse_beyond_memory()
     cutter = Cutter(dataset, layout, y, groups)
     return _with_pilot(cutter, truncated) or condition_sample(
         layout, *cutter.cut(), dataset, truncated

@@ -20,6 +20,10 @@ for call in sys.argv[1:]:
 """
 LIMIT, MEMORY = "limit is 50,000: ", "more memory than there is: "
 CASES = {
+    'hs.heckman("y ~ C(n % 9000) | s ~ z1", data, likelihood="truncated")': MEMORY
+    + "`C(n % 9000)`",
+    'hs.heckmprobit("I(n % 7) ~ C(n % 4000) | s ~ z1", data)': MEMORY + "`C(n % 4000)` makes",
+    'hs.heckman("y ~ C(n % 9000) + I(n % 2) | s ~ z1", data)': MEMORY + "the outcome equation has",
     'hs.heckman("y ~ C(n) | s ~ z1", data)': LIMIT + "`C(n)` makes",
     'hs.heckman("y ~ C(n % 40000) | s ~ z1", data)': MEMORY + "`C(n % 40000)` makes",
     'hs.heckman("y ~ C(n % 3000, Sum) | s ~ z1", data)': MEMORY + "`C(n % 3000, Sum)` makes",
