@@ -19,9 +19,9 @@ from heckselect.models.linear import (
     heckoprobit,
     heckprobit,
 )
+from heckselect.models.loading import load
 from heckselect.neural.model import NeuralHeckman, heckneural
 from heckselect.results.linear import HeckmanResults
-from heckselect.storage.file import load
 
 __all__ = [
     "BoundaryWarning",

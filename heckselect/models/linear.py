@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
@@ -34,6 +34,9 @@ from heckselect.numerics.threads import numerics
 from heckselect.postestimation.info import ModelInfo
 from heckselect.postestimation.logarithms import Exponentiation, objection_to
 from heckselect.results.linear import HeckmanResults
+
+if TYPE_CHECKING:  # it loads Dask
+    from heckselect.partitioned.build import Partitioned
 
 _MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
 _FIT_KEYWORDS = (
@@ -74,7 +77,7 @@ class SelectionModel:
     """
 
     family_type: ClassVar[type[Family]]
-    partitioned: Any = None  # the Dask data frame, where `data` is one
+    partitioned: "Partitioned | None" = None  # the Dask data frame, where `data` is one
 
     def __init__(
         self,

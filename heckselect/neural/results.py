@@ -4,14 +4,19 @@ import copy
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+import torch
 
 from heckselect.neural.devices import find_device
-from heckselect.neural.indices import NeuralIndices
+from heckselect.neural.indices import NeuralIndices, indices_from_state
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.info import Findings, FitInfo
+from heckselect.postestimation.info import FitInfo, LikelihoodStatistics
 from heckselect.postestimation.prediction import Target
-from heckselect.results.base import SelectionResults
+from heckselect.results.base import Model, SelectionResults
+from heckselect.results.loaded import LoadedModel
+from heckselect.storage.record import Record
+from heckselect.storage.schema import NeuralState
 
 
 class NeuralResults(SelectionResults):
@@ -21,19 +26,19 @@ class NeuralResults(SelectionResults):
 
     def __init__(
         self,
-        model: Any,
+        model: Model,
         fit: FitInfo,
         parameters: Parameters,
         indices: NeuralIndices,
-        findings: Findings,
+        statistics: LikelihoodStatistics,
         history: pd.DataFrame,
     ) -> None:
         super().__init__(model, fit, parameters, indices)
-        self._found, self._history = findings, history
+        self._held_out_statistics, self._history = statistics, history
 
     @property
-    def _findings(self) -> Findings:
-        return self._found
+    def _statistics(self) -> LikelihoodStatistics:
+        return self._held_out_statistics
 
     @property
     def history(self) -> pd.DataFrame:
@@ -46,7 +51,7 @@ class NeuralResults(SelectionResults):
         """
         return self._history.copy()
 
-    def to(self, device: Any) -> Self:
+    def to(self, device: str | torch.device) -> Self:
         """The same results, predicting on this device. The weights stay on the CPU."""
         moved = copy.copy(self)
         moved._indices = replace(self._indices, device=find_device(device))
@@ -56,3 +61,21 @@ class NeuralResults(SelectionResults):
         if self._indices.shares_inputs and data is not None:
             return data
         return super()._data(data, target)
+
+    def _record(self) -> Record:
+        history = {str(name): np.array(column.tolist()) for name, column in self._history.items()}
+        neural: NeuralState = {"indices": self._indices.state(), "history": history}
+        return self._record_with(self._statistics, self._indices.designs, neural)
+
+
+def results_from_record(record: Record, extractor: Any) -> NeuralResults:
+    assert record.neural is not None
+    outcome, selection = record.designs
+    return NeuralResults(
+        model=LoadedModel(record.model, record.exponentiation),
+        fit=record.fit,
+        parameters=record.parameters,
+        indices=indices_from_state(record.neural["indices"], outcome, selection, extractor),
+        statistics=record.statistics,
+        history=pd.DataFrame(record.neural["history"]),
+    )

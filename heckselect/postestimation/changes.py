@@ -1,8 +1,8 @@
 """How the designs move when one raw variable does, through every term that it enters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,36 +16,72 @@ from heckselect.errors import HeckselectError, check_choice, check_keywords, sil
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.factors import Factor
 from heckselect.formula.variables import Variable
-from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.postestimation.delta import Designs
-from heckselect.results.jumps import has_jumps
+from heckselect.numerics.types import Booleans, Floats
+from heckselect.postestimation.delta import Columns, Designs
+from heckselect.postestimation.jumps import has_jumps
+from heckselect.postestimation.sparse_rows import as_sparse
 
 _RELATIVE_STEP = 1e-5
 _STEPS_TO_BREAK = 1000  # one step can be too small to show that it breaks a dependence
+_MANY_LEVELS = 10  # from here on, `Shifts` are quicker than `Steps`
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
-    """A move from `before` to `after`, each of which has only the columns that move."""
+    """The moves of one variable. Their designs have only the columns that move."""
 
-    label: str
+    labels: Sequence[str]  # one for each effect
     kind: str  # "derivative", or how a discrete change is made
-    columns: tuple[Integers, Integers]  # which those are, of x and of z
-    before: Designs
-    after: Designs
-    length: Floats | None = None  # of each row's move, for a derivative
+    columns: Columns
     movable: Booleans | None = None  # the rows that have a value to move, if some have none
 
     def is_uniform(self, rows: Booleans) -> bool:
-        """Whether the columns move by the same amounts on all of these rows."""
+        """Whether the outcome's columns move by the same amounts on all of these rows."""
+        raise NotImplementedError
+
+    def _moves_alike(
+        self, before: Designs, after: Designs, lengths: Floats, rows: Booleans
+    ) -> bool:
         first = None
         for positions in pieces(rows if self.movable is None else rows & self.movable):
-            moves = np.vstack(self.after.take(positions)) - np.vstack(self.before.take(positions))
-            if self.length is not None:
-                moves /= self.length[positions]
-            first = moves[:, :1] if first is None else first
-            if not np.allclose(moves, first, rtol=1e-6, atol=0):
+            (low, _), (high, _) = before.take(positions), after.take(positions)
+            moves = (as_sparse(high) - as_sparse(low)) * (1 / lengths[positions])
+            first = moves.tocsc()[:, [0]] if first is None else first
+            expected = first[:, np.zeros(len(positions), dtype=np.intp)]
+            if (abs(moves - expected) > 1e-6 * abs(expected)).nnz:
                 return False
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derivative(Change):
+    before: Designs
+    after: Designs
+    lengths: Floats  # of each row's move
+
+    def is_uniform(self, rows: Booleans) -> bool:
+        return self._moves_alike(self.before, self.after, self.lengths, rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steps(Change):
+    """From a base to each other end. An end holds every row, so it is made only when needed."""
+
+    base: Designs
+    ends: Sequence[Callable[[], Designs]]
+
+    def is_uniform(self, rows: Booleans) -> bool:
+        ones = np.ones(len(rows))
+        return all(self._moves_alike(self.base, end(), ones, rows) for end in self.ends)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shifts(Change):
+    """The levels of a factor whose terms read no other variable: each adds a constant to f and g."""
+
+    levels: Designs  # one row for each, the base first
+
+    def is_uniform(self, rows: Booleans) -> bool:
         return True
 
 
@@ -76,38 +112,46 @@ class Variables:
             table = table.with_value(name, value)
         return table
 
-    def changes(self, name: str, table: Table) -> list[Change]:
-        """They start from `table`. A date has none.
+    def change(self, name: str, table: Table) -> Change | None:
+        """It starts from `table`. A date has none.
 
         Nor has a move that leaves a term undefined, or needs an omitted column's coefficient.
         """
-        parts = [design.involving(name) for design in self.designs]
-        columns, (levels, spread) = (parts[0][0], parts[1][0]), self.known[name]
+        (of_x, x_part), (of_z, z_part) = (design.involving(name) for design in self.designs)
+        columns, parts, (levels, spread) = Columns(of_x, of_z), (x_part, z_part), self.known[name]
 
         def bind(moved: Table) -> Designs:
             with silenced():  # a step past a spline's last knot is harmless
-                return Designs(*(part.bind(moved, strict=False) for _, part in parts))
+                return Designs(*(part.bind(moved, strict=False) for part in parts))
+
+        def at_level(level: Hashable) -> Designs:
+            return bind(table.with_value(name, level))
 
         def are_valid(*ends: Designs) -> bool:
             return all(end.valid[self.rows].all() for end in ends)
 
         if levels:
-            ends = list(takewhile(are_valid, (bind(table.with_value(name, v)) for v in levels)))
-            if len(ends) < len(levels):
-                return []
-            base, *others = ends
-            labels = (
-                [name] if levels == (0, 1) else [f"{name}[{label_name(v)}]" for v in levels[1:]]
-            )
-            kind = f"from {label_name(levels[0])}"
-            return [Change(a, kind, columns, base, b) for a, b in zip(labels, others, strict=True)]
+            base, *others = levels
+            labels = [name] if levels == (0, 1) else [f"{name}[{label_name(v)}]" for v in others]
+            kind = f"from {label_name(base)}"
+            stands_alone = {*x_part.variables, *z_part.variables} == {name}
+            if stands_alone and len(levels) >= _MANY_LEVELS and len(set(map(type, levels))) == 1:
+                column = pd.Series(levels, dtype="category" if isinstance(base, str) else None)
+                by_level = bind(Table(column.to_frame(name)))
+                if not by_level.valid.all():
+                    return None
+                return Shifts(labels=labels, kind=kind, columns=columns, levels=by_level)
+            if not others or not all(are_valid(at_level(level)) for level in levels):
+                return None
+            ends = [partial(at_level, level) for level in others]
+            return Steps(labels=labels, kind=kind, columns=columns, base=at_level(base), ends=ends)
         if not spread:
-            return []
+            return None
         values = table[name].numbers("the data")
         movable = None
         if (is_missing := np.isnan(values))[self.rows].any():  # as under fillna
             if is_missing[self.rows].all():
-                return []
+                return None
             movable = ~is_missing
 
         def shifted(shift: Floats | float) -> Table:
@@ -116,7 +160,7 @@ class Variables:
         def breaks_dependence(step: Floats) -> bool:
             return any(
                 self._breaks(part, shifted(_STEPS_TO_BREAK * step))
-                for _, part in parts
+                for part in parts
                 if part.omission
             )
 
@@ -124,12 +168,27 @@ class Variables:
             step = _RELATIVE_STEP * np.abs(values).clip(1e-3 * spread, spread)
             before, after = bind(shifted(-step)), bind(shifted(step))
             if are_valid(before, after) and not breaks_dependence(step):
-                length = np.where(is_missing, 1, (values + step) - (values - step))
-                return [Change(name, "derivative", columns, before, after, length, movable)]
+                lengths = np.where(is_missing, 1, (values + step) - (values - step))
+                return Derivative(
+                    labels=[name],
+                    kind="derivative",
+                    columns=columns,
+                    movable=movable,
+                    before=before,
+                    after=after,
+                    lengths=lengths,
+                )
         before, after = bind(table), bind(shifted(1))
         if not are_valid(before, after):
-            return []
-        return [Change(name, "+1", columns, before, after, movable=movable)]
+            return None
+        return Steps(
+            labels=[name],
+            kind="+1",
+            columns=columns,
+            movable=movable,
+            base=before,
+            ends=[lambda: after],
+        )
 
     def _breaks(self, design: FormulaDesign, table: Table) -> bool:
         """Whether a row that has all its columns needs the coefficient of an omitted one."""

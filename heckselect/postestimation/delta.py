@@ -7,27 +7,37 @@ parameters and ρ), and the designs then carry that to the coefficients exactly.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from heckselect.data.dataset import Regressors
+from heckselect.data.dataset import Regressors, pieces
+from heckselect.design.layout import Parts
 from heckselect.errors import warn
 from heckselect.estimation.uncertainty import Uncertainty
+from heckselect.families.base import Range
 from heckselect.formula.design import FormulaDesign
+from heckselect.numerics.mixed import DesignMatrix, Mixed
 from heckselect.numerics.normal import log_cdf_and_mills
-from heckselect.numerics.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats, Integers, Matrix, Positions
 from heckselect.postestimation.inference import Parameters, critical_value
 from heckselect.postestimation.prediction import LinearIndices, Target, refuse_unequal_rows
+from heckselect.postestimation.sparse_rows import as_sparse, sparse_quadratic_forms
 
 _FORWARD_STEP = 1e-7
 _CENTRAL_STEP = 1e-4
 _OUTER_STEP = 1e-5  # for differences of central differences
 
 
-class _Zeros:
-    def fill(self, positions: Integers, out: Floats) -> None:
-        out[...] = 0
+class Columns(NamedTuple):
+    """Some columns of each design."""
+
+    x: Positions
+    z: Positions
+
+
+ALL = Columns(slice(None), slice(None))
 
 
 @dataclass(frozen=True)
@@ -39,17 +49,15 @@ class Designs:
 
     @classmethod
     def bind(cls, target: Target, indices: LinearIndices, data: Any, *, strict: bool) -> "Designs":
-        """An equation that the target does not use is all zeros, and needs no variables."""
+        """An equation that the target does not use has no columns, and needs no variables."""
         x = indices.outcome_design.bind(data, strict=strict) if target.uses_outcome else None
         z = indices.selection_design.bind(data, strict=strict) if target.uses_selection else None
 
-        def blank(names: tuple[str, ...], other: Any) -> Regressors:
-            return replace(other, design=FormulaDesign(names, {}, (), ""), filler=_Zeros())
+        def blank(other: Any) -> Regressors:
+            design = FormulaDesign((), {}, (), "")
+            return replace(other, design=design, filler=design.filler({}))
 
-        layout = target.layout
-        designs = cls(
-            x or blank(layout.outcome_columns, z), z or blank(layout.selection_columns, x)
-        )
+        designs = cls(x or blank(z), z or blank(x))
         refuse_unequal_rows(len(designs.outcome.valid), len(designs.selection.valid))
         return designs
 
@@ -57,29 +65,52 @@ class Designs:
     def valid(self) -> Booleans:
         return self.outcome.valid & self.selection.valid
 
-    def take(self, positions: Integers) -> tuple[Floats, Floats]:
-        return self.outcome.take(positions), self.selection.take(positions)
+    def take(self, positions: Integers) -> tuple[DesignMatrix, DesignMatrix]:
+        x, z = (
+            own.mixed(positions) if own.design.is_sparse else own.take(positions)
+            for own in (self.outcome, self.selection)
+        )
+        return x, z
+
+    def pieces(self, rows: Booleans, n_indices: int) -> list[Integers]:
+        """The positions of these rows, in pieces whose gradients fit in memory."""
+        x, z = (own.dense if isinstance(own, Mixed) else own for own in self.take(np.arange(0)))
+        return pieces(rows, n_indices * len(x) + len(z))
 
 
 @dataclass(frozen=True)
-class Local:
+class DomainPrediction:
     """One domain's prediction, as a function of the indices and of that domain's parameters."""
 
     target: Target
     parameters: Parameters
     domain: int
 
-    @property
+    @cached_property
+    def _places(self) -> Parts:
+        """Among all parameters. An equation that the target does not use has none."""
+        target, places = self.target, self.target.layout.positions
+        beta, gamma = places.beta, places.gamma[self.domain]
+        return Parts(
+            beta if target.uses_outcome else beta[:, :0],
+            gamma if target.uses_selection else gamma[:0],
+            places.shared,
+            places.rho[self.domain],
+        )
+
+    @cached_property
     def positions(self) -> Integers:
         """Of β, γ_k, the shared parameters and ρ_k among all parameters."""
-        return self.target.layout.by_domain[self.domain]
+        return np.concatenate(self._places, axis=None)
+
+    @cached_property
+    def coefficients(self) -> Parts:
+        return Parts(*(self.parameters.values[places] for places in self._places))
 
     @property
     def _tail(self) -> Floats:
-        layout = self.target.layout
-        return self.parameters.values[
-            self.positions[-layout.n_indices - len(layout.family.shared) :]
-        ]
+        """The shared parameters, then ρ_k."""
+        return np.concatenate((self.coefficients.shared, self.coefficients.rho))
 
     @property
     def _unit(self) -> float:
@@ -87,38 +118,62 @@ class Local:
         shared = zip(self.target.layout.family.shared, self._tail, strict=False)
         return next((value for own, value in shared if own.has_units), 1.0)
 
-    def indices(self, x: Floats, z: Floats) -> Floats:
-        """The rows of f, then g."""
-        beta, gamma, _, _ = self.target.layout.split(self.parameters.values)
-        return np.vstack((beta.dot(x), gamma[self.domain].dot(z)))
+    def indices(self, x: DesignMatrix, z: DesignMatrix, columns: Columns = ALL) -> Floats:
+        """The rows of f, then g: the part that these columns make, which x and z hold."""
+        beta, gamma = self.coefficients.beta, self.coefficients.gamma
+        return np.vstack((beta[:, columns.x] @ x, gamma[columns.z] @ z))
+
+    def places_of(self, columns: Columns) -> Integers:
+        """Where the coefficients of these columns stand in a gradient, followed by the tail."""
+        beta, gamma = self._places.beta, self._places.gamma
+        own = (beta[:, columns.x], gamma[columns.z], self._places.shared, self._places.rho)
+        return self.positions.searchsorted(np.concatenate(own, axis=None))
+
+    def evaluate(self, indices: Floats) -> Floats:
+        """Predictions alone, (labels, rows)."""
+        return self._evaluate(indices, self._tail)
 
     def values(self, indices: Floats) -> tuple[Floats, Floats]:
         """Predictions (labels, rows), and their derivatives (arguments, labels, rows)."""
+        if self.target.is_index:
+            identity = np.eye(len(indices) + len(self._tail), len(indices) - 1)
+            return indices[:-1], identity[..., None].repeat(indices.shape[1], axis=2)
         if self._is_a_likelihood:
             return self._from_likelihood(indices, order=1)[:2]
         return self._with_gradient(self._evaluate, indices, _FORWARD_STEP)
 
     def slopes(self, indices: Floats) -> tuple[Floats, Floats]:
         """The predictions' derivatives in each index, (indices, labels, rows), and theirs."""
+        if self.target.is_index:
+            _, first = self.values(indices)
+            return first[: len(indices)], np.zeros((len(first), len(indices), *first.shape[1:]))
         if self._is_a_likelihood:
             _, first, second = self._from_likelihood(indices, order=2)
             return first[: len(indices)], second
         return self._with_gradient(self._slopes, indices, _OUTER_STEP)
 
-    def chain(self, by_argument: Floats, x: Floats, z: Floats) -> Floats:
-        """Sum (arguments, ..., rows) over rows into (..., parameters at `positions`)."""
+    def chain(self, by_argument: Floats, x: DesignMatrix, z: DesignMatrix) -> Floats:
+        """Sum (arguments, labels, rows) over rows into (labels, parameters at `positions`)."""
         d = self.target.layout.n_indices
-        parts = [by_f.dot(x.T) for by_f in by_argument[:d]] + [by_argument[d].dot(z.T)]
-        return np.concatenate(
-            [*parts, np.moveaxis(by_argument[d + 1 :].sum(axis=-1), 0, -1)], axis=-1
-        )
+        parts = [x @ by_f.T for by_f in by_argument[:d]] + [z @ by_argument[d].T]
+        return np.vstack((*parts, by_argument[d + 1 :].sum(axis=-1))).T
 
-    def errors(self, values: Floats, gradients: Floats) -> Floats:
-        """Standard errors of `values`, from (..., parameters at `positions`). NaN for none."""
+    def by_row(self, by_argument: Floats, x: DesignMatrix, z: DesignMatrix) -> Matrix:
+        """From (arguments, rows), each row's own gradient: (rows, parameters at `positions`)."""
+        d = self.target.layout.n_indices
+        parts = [x * by_f for by_f in by_argument[:d]] + [z * by_argument[d], by_argument[d + 1 :]]
+        if not isinstance(x, Mixed) and not isinstance(z, Mixed):
+            return np.vstack(parts).T
+        return sparse.vstack([as_sparse(part) for part in parts], format="csr").T
+
+    def errors(self, values: Floats, gradients: Matrix) -> Floats:
+        """Standard errors, from one row of `gradients` for each of `values`. NaN for none."""
         uncertainty, positions = self._uncertainty, self.positions
-        directions = gradients.reshape(values.size, -1) @ uncertainty.basis
-        directions = directions.reshape(*values.shape, -1)
-        variances = uncertainty.variances(directions)
+        directions = gradients @ uncertainty.basis
+        if sparse.issparse(directions):
+            variances = np.abs(sparse_quadratic_forms(directions.tocsr(), uncertainty.covariance))
+        else:
+            variances = uncertainty.variances(directions)
         is_lost = uncertainty.is_undetermined(directions)
         if uncertainty.is_coarse:
             is_lost |= _is_mostly_rounding(variances, uncertainty.rounding(directions))
@@ -127,8 +182,8 @@ class Local:
             variances = np.abs(variances + values * (2 * shared + values * smearing.variance))
         errors, lacking = np.sqrt(variances), self.parameters.is_lacking[positions]
         # A coefficient that has run off to infinity no longer moves anything.
-        influence = np.abs(gradients[..., lacking] * self.parameters.values[positions][lacking])
-        return np.where(is_lost | (influence.sum(axis=-1) > 1e-5 * errors), np.nan, errors)
+        influence = abs(gradients) @ np.where(lacking, np.abs(self.parameters.values[positions]), 0)
+        return np.where(is_lost | (influence > 1e-5 * errors), np.nan, errors)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
@@ -154,7 +209,7 @@ class Local:
         packed = np.zeros((size, size), dtype=np.intp)
         packed[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
         packed = np.maximum(packed, packed.T)[:, : d + 1]
-        log_cdf, mills = (part * (self.target.which != "expected") for part in log_cdf_and_mills(g))
+        log_cdf, mills = (0, 0) if self.target.which == "expected" else log_cdf_and_mills(g)
 
         values, firsts, seconds = [], [], []
         for code in range(len(outcome.levels)) if outcome.prediction_labels else [1]:
@@ -178,8 +233,9 @@ class Local:
 
     def _index_steps(self, size: float) -> Floats:
         """One row per index, which moves that index. It is zero for one that is not used."""
-        outcome = [self._unit * self.target.uses_outcome] * self.target.layout.n_indices
-        return size * np.diag([*outcome, self.target.uses_selection])[:, :, None]
+        of_f = self._unit if self.target.uses_outcome else 0
+        of_g = 1 if self.target.uses_selection else 0
+        return size * np.diag([of_f] * self.target.layout.n_indices + [of_g])[:, :, None]
 
     def _slopes(self, indices: Floats, tail: Floats) -> Floats:
         slopes = np.zeros((len(indices), max(len(self.target.labels), 1), indices.shape[1]))
@@ -200,7 +256,9 @@ class Local:
                 np.divide(function(indices + step, tail) - base, step.sum(), out=slope)
         # Each ρ steps towards zero, which is always valid.
         steps = size * np.r_[np.full(len(tail) - d, self._unit), -np.copysign(1, tail[-d:])]
-        n_used = self.target.uses_outcome * (len(tail) - d * (not self.target.uses_selection))
+        n_used = len(tail) if self.target.uses_selection else len(tail) - d
+        if not self.target.uses_outcome:
+            n_used = 0
         for slope, step in zip(gradient[len(indices) :], np.diag(steps)[:n_used], strict=False):
             np.divide(function(indices, tail + step) - base, step.sum(), out=slope)
         return base, gradient
@@ -215,7 +273,7 @@ def _is_mostly_rounding(variances: Floats, rounding: Floats) -> Booleans:
     return is_lost
 
 
-def interval(values: Floats, errors: Floats, alpha: float, bounds: str) -> tuple[Floats, Floats]:
+def interval(values: Floats, errors: Floats, alpha: float, bounds: Range) -> tuple[Floats, Floats]:
     """Symmetric on the logit scale for a "probability", and on the log scale if "positive"."""
     margin = critical_value(alpha) * errors
     if bounds == "real":

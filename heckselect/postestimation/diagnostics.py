@@ -18,11 +18,12 @@ from heckselect.estimation.options import FitOptions
 from heckselect.estimation.spans import mills_r_squared
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.types import Integers
+from heckselect.postestimation.cells import number_format
 from heckselect.postestimation.hypotheses import Hypothesis
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.info import FitInfo, ModelInfo
 from heckselect.postestimation.render import Section, Summary
-from heckselect.results.summary import format_rows, no_selection_test, wald
+from heckselect.postestimation.wald import no_selection_test, wald, wald_of_zeros
 
 _WEAK_F, _HIGH_VIF = 10, 30
 
@@ -55,39 +56,36 @@ class Diagnostics:
 
     def summary(self) -> Summary:
         """The table, with `as_text`, `as_html` and `as_latex`."""
-        pairs = self.comparison.to_numpy().reshape(-1, 2)
-        cells = format_rows(
-            pd.DataFrame(np.pad(pairs, ((0, 0), (0, 4)))).set_axis(
-                ["estimate", "std_err", *"abcd"], axis=1
-            )
+        number = number_format(self.comparison.to_numpy())
+
+        def cells(estimate: float, error: float) -> tuple[str, str]:
+            return number(estimate), number(error) if error > 0 else ""
+
+        rows = tuple(
+            (name, *cells(corrected, error), *cells(plain, plain_error))
+            for name, corrected, error, plain, plain_error in self.comparison.itertuples()
         )
-        rows = zip(self.comparison.index, cells[::2], cells[1::2], strict=True)
         lines = [
             (name, ChiSquared(name, s, int(df)).describe())
             for name, s, df, _ in self.tests.itertuples()
         ]
-        notes = []
+        weak = []
         for domain, chi2, df, _, r2, vif in self.identification.itertuples():
-            of = f" of {domain}" * (len(self.identification) > 1)
+            of = f" of {domain}" if len(self.identification) > 1 else ""
             strength = ChiSquared("", chi2, int(df)).describe() if df else "there are none"
             lines += [
                 (f"Wald test of the excluded variables{of}", strength),
                 (f"Mills ratio{of} on the outcome's regressors", f"R2 = {r2:.3f}, VIF = {vif:.1f}"),
             ]
             if self._is_corrected and (not chi2 >= _WEAK_F * df > 0 or vif > _HIGH_VIF):
-                notes.append(domain)
-        advice = (
-            f"Identification is weak for {', '.join(notes)}: the correction leans on normality."
-        )
+                weak.append(domain)
+        advice = f"Identification is weak for {', '.join(weak)}: the correction leans on normality."
         return Summary(
-            "Diagnostics",
-            (),
-            (),
-            (),
-            ("corrected", "std err", "uncorrected", "std err"),
-            (Section("Outcome equation", tuple((name, *a[:2], *b[:2]) for name, a, b in rows)),),
-            tuple(lines),
-            (advice,) * bool(notes),
+            title="Diagnostics",
+            columns=("corrected", "std err", "uncorrected", "std err"),
+            sections=(Section("Outcome equation", rows),),
+            tests=tuple(lines),
+            notes=(advice,) if weak else (),
         )
 
 
@@ -105,7 +103,7 @@ def diagnose(
         pd.DataFrame(rows, [test.name for test in tests], ["statistic", "df", "pvalue"]),
         _identification(model, parameters, fit, selection),
         compare_with_uncorrected(parameters, fit),
-        info.method != "pooled",
+        _is_corrected=info.method != "pooled",
     )
 
 
@@ -141,8 +139,10 @@ def _normality(fit: Fit) -> Iterator[ChiSquared]:
     yield normality_test(fit.sample, found, fit.clusters)
 
 
-def _strength(parameters: Parameters, positions: Integers) -> ChiSquared:
+def _strength(parameters: Parameters, positions: Integers, equation: Integers) -> ChiSquared:
     """The test of these coefficients, leaving out any level that separates the rows."""
+    if len(positions) and not np.isnan(parameters.errors[positions]).any():
+        return wald_of_zeros("", parameters, positions, equation=equation)
     rows = parameters.selecting(positions[~parameters.is_lacking[positions]])
     try:
         return ChiSquared("", *Hypothesis.determined_part(parameters, rows).wald())
@@ -160,8 +160,9 @@ def _identification(
         sources = tuple((name,) for name in (model.roles or ((), ()))[1])
     columns = [j for j, variables in enumerate(sources) if excluded & set(variables)]
     rows, gamma = [], layout.split(fit.estimate.theta).gamma
-    for k, positions in enumerate(layout.positions.gamma[:, columns]):
-        test, r2 = _strength(parameters, positions), mills_r_squared(fit.sample, gamma[k], k)
+    for k, equation in enumerate(layout.positions.gamma):
+        test = _strength(parameters, equation[columns], equation)
+        r2 = mills_r_squared(fit.sample, gamma[k], k)
         rows.append((test.statistic, test.df, test.pvalue, r2, 1 / (1 - r2)))
     names = ["excluded_chi2", "excluded_df", "excluded_pvalue", "mills_r2", "mills_vif"]
     return pd.DataFrame(rows, pd.Index(layout.domains, name="domain"), names)

@@ -1,6 +1,5 @@
 """Average marginal effects, per raw variable, with delta-method errors."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,20 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from heckselect.data.dataset import pieces
 from heckselect.data.table import Table
-from heckselect.design.blocks import Sums, add
 from heckselect.errors import HeckselectError, check_keywords, count, listing
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Variable, describe_variables
-from heckselect.numerics.threads import threaded_map
-from heckselect.numerics.types import Booleans, Floats, Integers
+from heckselect.numerics.types import Booleans, Floats
+from heckselect.postestimation.averages import Averages
+from heckselect.postestimation.cells import column_titles, format_rows
 from heckselect.postestimation.changes import Change, Variables
-from heckselect.postestimation.delta import Designs, Local, interval
+from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
 from heckselect.postestimation.render import Section, Summary
-from heckselect.results.summary import column_titles, format_rows
 
 _PLACES = {
     "overall": "the observed values",
@@ -84,10 +81,10 @@ def marginal_effects(
     indices: LinearIndices,
     parameters: Parameters,
     table: Table,
-    weights: Floats,
-    at: Any,
-    wanted: Any,
     *,
+    weights: Floats,
+    at: str | Mapping[str, object],
+    wanted: Any,
     known: Mapping[str, Variable],
     alerts: tuple[str, ...],
     strict: bool,
@@ -109,13 +106,9 @@ def marginal_effects(
         known or describe_variables((x_design, z_design), table, rows),
     )
     has_omission = bool(x_design.omission or z_design.omission)
-    names = (
-        variables.names
-        if wanted is None
-        else list(wanted)
-        if pd.api.types.is_list_like(wanted)
-        else [wanted]
-    )
+    names: Sequence[str] = variables.names
+    if wanted is not None:
+        names = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
     check_keywords("`variables`", names, variables.names)
     if not names:
         raise HeckselectError(f'which="{target.which}" depends on no variable in this model.')
@@ -129,8 +122,8 @@ def marginal_effects(
         if isinstance(at, Mapping):  # a variable that is held cannot be missing
             rows = designs.valid & (weights > 0)
             variables = replace(variables, rows=rows)
-    by_name = {name: variables.changes(name, held) for name in names}
-    changes, notes = [change for own in by_name.values() for change in own], []
+    by_name = {name: variables.change(name, held) for name in names}
+    changes, notes = [change for change in by_name.values() if change is not None], []
     if (left_out := (weights > 0) & ~rows).any():
         if strict:
             cause = "a missing value or an omitted column" if has_omission else "a missing value"
@@ -141,31 +134,30 @@ def marginal_effects(
                 target, variables, names, held if isinstance(at, Mapping) else table, left_out
             )
     notes += [
-        f"The effect of `{change.label}` is averaged over the "
+        f"The effect of `{change.labels[0]}` is averaged over the "
         f"{count((rows & change.movable).sum())} on which it has a value."
         for change in changes
         if change.movable is not None
     ]
-    if skipped := [name for name, own in by_name.items() if not own]:
+    if skipped := [name for name, own in by_name.items() if own is None]:
         reasons = _why_skipped(skipped, (x_design, z_design))
         notes += reasons
         if wanted is not None or not changes:
             raise HeckselectError(" ".join(reasons))
     shares = weights / weights[rows].sum()
-    coverages = [1.0 if c.movable is None else shares[rows & c.movable].sum() for c in changes]
-
-    effects, errors = [], []
-    for domain in target.domains:
-        local = Local(target, parameters, domain)
-        sums = functools.partial(_piece_sums, local, designs, changes, shares)
-        values, gradients = functools.reduce(
-            add, threaded_map(sums, pieces(rows, len(local.positions)))
-        )
-        effects.append(values.T / coverages)
-        errors.append(local.errors(values, gradients).T / coverages)
+    effects, errors = zip(
+        *(
+            _estimates(
+                Averages(DomainPrediction(target, parameters, k), designs, rows, shares), changes
+            )
+            for k in target.domains
+        ),
+        strict=True,
+    )
     if np.isnan(errors).any():
         notes.append("An effect has no standard error if it depends on a parameter that has none.")
-    index = _index(target, [change.label for change in changes])
+    kinds = {label: change.kind for change in changes for label in change.labels}
+    index = _index(target, [label for change in changes for label in change.labels])
     place = _PLACES[at] if isinstance(at, str) else ", ".join(f"{k} = {v}" for k, v in at.items())
     header = (
         ("On:", target.description),
@@ -178,9 +170,22 @@ def marginal_effects(
     return MarginalEffects(
         pd.Series(np.ravel(effects), index, name="estimate"),
         pd.Series(np.ravel(errors), index, name="std_err"),
-        {change.label: change.kind for change in changes},
-        Summary("Marginal effects", alerts, header, (), (), (), (), tuple(notes)),
+        kinds,
+        Summary("Marginal effects", alerts=alerts, left=header, notes=tuple(notes)),
     )
+
+
+def _estimates(averages: Averages, changes: Sequence[Change]) -> tuple[Floats, Floats]:
+    """One domain's effects and their standard errors, each as (labels, effects)."""
+    effects, errors = [], []
+    for change, (values, gradients) in zip(changes, averages.effects(changes), strict=True):
+        coverage = 1.0
+        if change.movable is not None:
+            coverage = averages.shares[averages.rows & change.movable].sum()
+        own = averages.prediction.errors(values.ravel(), gradients)
+        effects.append(values / coverage)
+        errors.append(own.reshape(values.shape) / coverage)
+    return np.vstack(effects).T, np.vstack(errors).T
 
 
 def _why_skipped(names: Sequence[str], designs: Sequence[FormulaDesign]) -> list[str]:
@@ -205,12 +210,10 @@ def _refuse_partial_average(
 
     That cannot matter to an effect that is the same on every row, such as a plain slope.
     """
-    is_plain_mean = target.family.index_is_mean
-    if target.which == "linear" or (target.which == "population" and is_plain_mean):
+    if target.is_index:
+        changes = {name: variables.change(name, table) for name in names}
         names = [
-            name
-            for name in names
-            if not all(c.is_uniform(variables.rows) for c in variables.changes(name, table))
+            name for name, own in changes.items() if own and not own.is_uniform(variables.rows)
         ]
     if not names:
         return
@@ -237,42 +240,3 @@ def _index(target: Target, labels: list[str]) -> pd.Index:
     if not levels:
         return pd.Index(labels, name="variable")
     return pd.MultiIndex.from_product([*levels.values(), labels], names=[*levels, "variable"])
-
-
-def _piece_sums(
-    local: Local, designs: Designs, changes: list[Change], shares: Floats, positions: Integers
-) -> Sums:
-    """Effects (changes, labels), and their gradients (changes, labels, parameters)."""
-    x, z = designs.take(positions)
-    indices, shares = local.indices(x, z), shares[positions]
-    layout = local.target.layout
-    beta, gamma, _, _ = layout.split(local.parameters.values)
-    d, p = beta.shape
-    if any(change.length is not None for change in changes):
-        slopes, curvatures = (part * shares for part in local.slopes(indices))
-    effects, gradients = [], []
-    for change in changes:
-        of_x, of_z = change.columns
-        before, after = change.before.take(positions), change.after.take(positions)
-        if change.length is None:
-            ends = []
-            for moved_x, moved_z in (before, after):
-                x_end, z_end = x.copy(), z.copy()
-                x_end[of_x], z_end[of_z] = moved_x, moved_z
-                values, gradient = local.values(local.indices(x_end, z_end))
-                ends.append((values.dot(shares), local.chain(gradient * shares, x_end, z_end)))
-            effects.append(ends[1][0] - ends[0][0])
-            gradients.append(ends[1][1] - ends[0][1])
-            continue
-        # The effect is Σ slope × (coefficients · dx), and the parameters move both factors.
-        dx, dz = (
-            (high - low) / change.length[positions] for low, high in zip(before, after, strict=True)
-        )
-        moves = np.vstack((beta[:, of_x].dot(dx), gamma[local.domain, of_z].dot(dz)))
-        gradient = local.chain(np.einsum("ailn,in->aln", curvatures, moves), x, z)
-        for j in range(d):
-            gradient[:, j * p + of_x] += slopes[j].dot(dx.T)
-        gradient[:, d * p + of_z] += slopes[d].dot(dz.T)
-        effects.append(np.einsum("iln,in->l", slopes, moves))
-        gradients.append(gradient)
-    return np.array(effects), np.array(gradients)

@@ -9,7 +9,7 @@ import scipy.linalg
 from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.uncertainty import LOADING, Uncertainty
 from heckselect.formula.constraints import parse_constraints
-from heckselect.numerics.types import Floats
+from heckselect.numerics.types import Booleans, Floats
 from heckselect.postestimation.inference import Parameters
 
 
@@ -106,8 +106,7 @@ class Hypothesis:
 
         variances, axes = np.linalg.eigh(basis.T @ covariance @ basis)
         parts = coordinates @ axes
-        floor = max(1e-13 * variances.max(initial=0), 1e-14 * covariance.trace())
-        kept = variances > floor
+        kept = variances > least_variance(variances.max(initial=0), covariance)
         if not kept.all() and self._has_lost_digits:
             raise HeckselectError(
                 "The hypothesis cannot be tested: its regressors are nearly collinear, and this "
@@ -122,7 +121,12 @@ class Hypothesis:
         return float((parts[kept] ** 2 / variances[kept]).sum()), int(kept.sum())
 
 
-def _refuse_lacking(parameters: Parameters, rows: Floats, is_lacking: Floats) -> None:
+def least_variance(largest: float, covariance: Floats) -> float:
+    """Below this, a variance that was computed from `covariance` is only rounding."""
+    return max(1e-13 * largest, 1e-14 * covariance.trace())
+
+
+def _refuse_lacking(parameters: Parameters, rows: Floats, is_lacking: Booleans) -> None:
     if names := [parameters.names[i] for i in (rows.any(axis=0) & is_lacking).nonzero()[0]]:
         raise HeckselectError(f"{listing(names)} has no standard error, so it has no test.")
 

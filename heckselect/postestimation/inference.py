@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from heckselect.errors import HeckselectError
 from heckselect.estimation.ridge import ProfileLikelihood
 from heckselect.estimation.scales import from_working, to_working
 from heckselect.estimation.uncertainty import Uncertainty
-from heckselect.numerics.types import Booleans, Floats
+from heckselect.numerics.types import Booleans, Floats, Positions
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Parameters:
         columns = {"estimate": self.values, "std_err": self.errors, "z": self.z, "pvalue": self.p}
         return pd.DataFrame(columns | {"lower": lower, "upper": upper}, index=list(self.names))
 
-    def selecting(self, positions: Any) -> Floats:
+    def selecting(self, positions: Positions) -> Floats:
         """The rows of R that pick these positions."""
         positions = np.arange(len(self.values))[positions]
         return (positions[:, None] == np.arange(len(self.values))).astype(float)

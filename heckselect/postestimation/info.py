@@ -9,9 +9,20 @@ from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Roles, Variable, array_roles, as_table, describe_variables
 
+COVARIANCES = {
+    "nonrobust": "observed information",
+    "opg": "outer product of scores",
+    "HC0": "robust (HC0 sandwich)",
+    "cluster": "cluster-robust",
+    "bootstrap": "bootstrap",
+    "none": "not computed",
+}
+
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """The model and its rows, which are the same for every fit."""
+
     layout: Layout
     formula: str | None
     endog_names: str
@@ -51,22 +62,22 @@ class ModelInfo:
             )
             variables = describe_variables((x, z), table, rows.used)
         return cls(
-            layout,
-            formula,
-            dataset.outcome_name,
-            dataset.selection_name,
-            int(counts.all),
-            int(counts.selected),
-            tuple(map(int, counts.by_domain)),
-            rows.dropped,
-            tuple(kind for kind, values in weights.items() if values is not None),
-            likelihood,
-            intercept,
-            tuple(name for name in z_variables if name and name not in x_variables),
-            roles,
-            variables,
-            dataset.notes,
-            _omitted_parameters(dataset, layout),
+            layout=layout,
+            formula=formula,
+            endog_names=dataset.outcome_name,
+            selection_name=dataset.selection_name,
+            nobs=int(counts.all),
+            nobs_selected=int(counts.selected),
+            domain_sizes=tuple(map(int, counts.by_domain)),
+            dropped=rows.dropped,
+            weighting=tuple(kind for kind, values in weights.items() if values is not None),
+            likelihood=likelihood,
+            intercept=intercept,
+            excluded=tuple(name for name in z_variables if name and name not in x_variables),
+            roles=roles,
+            variables=variables,
+            notes=dataset.notes,
+            omitted=_omitted_parameters(dataset, layout),
         )
 
     @property
@@ -88,6 +99,8 @@ def _omitted_parameters(dataset: Dataset, layout: Layout) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class FitInfo:
+    """How one fit was made, and how it ended."""
+
     method: str
     cov_type: str
     converged: bool
@@ -100,11 +113,14 @@ class FitInfo:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a summary reports that takes further passes over the data."""
+class LikelihoodStatistics:
+    """The likelihood at the estimate, and how it compares with other fits of the same rows."""
 
     llf: float
     aic: float
     bic: float
     tests: tuple[ChiSquared, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+Findings = LikelihoodStatistics  # as neural/fit.py imports it

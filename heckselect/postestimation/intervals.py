@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from heckselect.data.dataset import pieces
+from heckselect.families.base import Range
 from heckselect.numerics.threads import threaded_map
-from heckselect.numerics.types import Floats, Integers
-from heckselect.postestimation.delta import Designs, Local, interval
+from heckselect.numerics.types import Integers
+from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
 
@@ -18,9 +18,9 @@ from heckselect.postestimation.prediction import LinearIndices, Target
 class Prediction:
     """Predictions and their delta-method standard errors, each laid out as `predict` does."""
 
-    predicted: Any
-    se: Any
-    _bounds: str
+    predicted: pd.Series | pd.DataFrame
+    se: pd.Series | pd.DataFrame
+    _bounds: Range
 
     def __repr__(self) -> str:
         return repr(self.summary_frame())
@@ -42,23 +42,19 @@ def predict_with_errors(
     designs = Designs.bind(target, indices, data, strict=strict)
     shape = (len(target.domains), max(len(target.labels), 1), len(designs.valid))
     values, errors = np.full((2, *shape), np.nan)
-    d = target.layout.n_indices
-    by_domain = [Local(target, parameters, domain) for domain in target.domains]
+    by_domain = [DomainPrediction(target, parameters, domain) for domain in target.domains]
 
     def fill(positions: Integers) -> None:
         x, z = designs.take(positions)
-        for i, local in enumerate(by_domain):
-            predicted, gradient = local.values(local.indices(x, z))
+        for i, prediction in enumerate(by_domain):
+            predicted, gradient = prediction.values(prediction.indices(x, z))
             values[i][:, positions] = predicted
             for j, slopes in enumerate(gradient.transpose(1, 0, 2)):
-                parts: list[Floats] = [
-                    *(by_f * x for by_f in slopes[:d]),
-                    slopes[d] * z,
-                    slopes[d + 1 :],
-                ]
-                errors[i, j, positions] = local.errors(predicted[j], np.vstack(parts).T)
+                errors[i, j, positions] = prediction.errors(
+                    predicted[j], prediction.by_row(slopes, x, z)
+                )
 
-    list(threaded_map(fill, pieces(designs.valid, len(by_domain[0].positions))))
+    list(threaded_map(fill, designs.pieces(designs.valid, target.layout.n_indices)))
     return Prediction(
         target.labelled(values, designs.outcome.index),
         target.labelled(errors, designs.outcome.index),

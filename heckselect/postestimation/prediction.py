@@ -1,7 +1,8 @@
 """Predictions of every kind, from the two indices."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from heckselect.families.base import Family, Range
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Floats, Integers
+from heckselect.postestimation.inference import Parameters
 
 OF_OUTCOME_ONLY = ("population", "linear")
 OF_SELECTION_ONLY = ("selection", "mills")
@@ -44,6 +46,11 @@ class LinearIndices:
     beta: Floats
     gamma: Floats
 
+    @classmethod
+    def of(cls, outcome: Design, selection: Design, parameters: Parameters) -> Self:
+        parts = parameters.layout.split(parameters.values)
+        return cls(outcome, selection, parts.beta, parts.gamma)
+
     def outcome(self, data: Any, *, strict: bool) -> IndexValues:
         regressors = self.outcome_design.bind(data, strict=strict)
         return IndexValues(regressors.times(self.beta), regressors.index)
@@ -64,7 +71,9 @@ class Target:
     smearing: Smearing | None = None  # where exp(outcome) is not to be taken as lognormal
 
     @classmethod
-    def of(cls, layout: Layout, which: str, domain: Any, exponentiate: bool = False) -> "Target":
+    def of(
+        cls, layout: Layout, which: str, domain: Hashable, exponentiate: bool = False
+    ) -> "Target":
         check_choice("prediction", which, KINDS)
         check_flag("exponentiate", exponentiate)
         if exponentiate and (
@@ -85,8 +94,15 @@ class Target:
     @property
     def description(self) -> str:
         is_one_of_many = self.uses_selection and len(self.domains) < len(self.layout.domains)
-        domain = f", domain {self.layout.domains[self.domains[0]]}" * is_one_of_many
-        return f"the {self.which} prediction{' of exp(outcome)' * self.exponentiate}{domain}"
+        text = f"the {self.which} prediction"
+        if self.exponentiate:
+            text += " of exp(outcome)"
+        return f"{text}, domain {self.layout.domains[self.domains[0]]}" if is_one_of_many else text
+
+    @property
+    def is_index(self) -> bool:
+        """Whether the prediction is f itself."""
+        return self.which == "linear" or (self.which == "population" and self.family.index_is_mean)
 
     @property
     def family(self) -> Family:
@@ -108,7 +124,7 @@ class Target:
         return self.which not in OF_OUTCOME_ONLY
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[Hashable, ...]:
         """One label for each of a domain's predictions. Empty where there is just one."""
         outcome = self.layout.family
         if self.which == "linear":
@@ -138,7 +154,7 @@ class Target:
         return pd.DataFrame(values.reshape(len(columns), len(index)).T, index, columns, copy=False)
 
 
-def domain_numbers(layout: Layout, domain: Any) -> list[int]:
+def domain_numbers(layout: Layout, domain: Hashable) -> list[int]:
     """The domain with this name, or all of them for None."""
     if domain is None:
         return list(range(len(layout.domains)))
@@ -152,7 +168,7 @@ def domain_numbers(layout: Layout, domain: Any) -> list[int]:
 def predict(
     target: Target, indices: Indices, params: Floats, data: Any, *, strict: bool
 ) -> pd.Series | pd.DataFrame:
-    _, _, shared, rho = target.layout.split(params)
+    parts = target.layout.split(params)
     f, g, index = _both_indices(target, indices, data, strict=strict)
     valid = np.isfinite(f).all(axis=0) & np.isfinite(g[0])
     values = np.full((len(g), max(len(target.labels), 1), len(index)), np.nan)
@@ -161,7 +177,7 @@ def predict(
         is_run = positions[-1] - positions[0] == len(positions) - 1
         rows = slice(positions[0], positions[-1] + 1) if is_run else positions
         for k, of_domain, out in zip(target.domains, g, values, strict=True):
-            out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], shared, rho[k])
+            out[:, rows] = target.evaluate(f[:, rows], of_domain[rows], parts.shared, parts.rho[k])
 
     list(threaded_map(fill, pieces(valid)))
     return target.labelled(values, index)

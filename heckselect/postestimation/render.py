@@ -48,11 +48,11 @@ class Summary:
     """Prints as text, shows as HTML in a notebook, and converts with the `as_` methods."""
 
     title: str
-    alerts: tuple[str, ...]
-    left: tuple[tuple[str, str], ...]
-    right: tuple[tuple[str, str], ...]
-    columns: Row
-    sections: tuple[Section, ...]
+    alerts: tuple[str, ...] = ()
+    left: tuple[tuple[str, str], ...] = ()
+    right: tuple[tuple[str, str], ...] = ()
+    columns: Row = ()
+    sections: tuple[Section, ...] = ()
     tests: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -79,13 +79,13 @@ class Summary:
         width = name_width + sum(widths)
 
         def line(name: str, *values: str) -> str:
-            start = f"  {name}" + "\n" * (len(name) + 2 > name_width)
+            start = f"  {name}\n" if len(name) + 2 > name_width else f"  {name}"
             padding = " " * (name_width - len(start.rpartition("\n")[2]))
             return (start + padding + "".join(map(str.rjust, values, widths))).rstrip()
 
         def paragraphs(prefix: str, texts: tuple[str, ...]) -> list[str]:
-            indents = {"initial_indent": prefix, "subsequent_indent": " " * len(prefix)}
-            return [textwrap.TextWrapper(width, **indents).fill(text) for text in texts]  # type: ignore[arg-type]
+            wrapper = textwrap.TextWrapper(width, prefix, subsequent_indent=" " * len(prefix))
+            return [wrapper.fill(text) for text in texts]
 
         lines = [self.title, *paragraphs("WARNING: ", self.alerts), "=" * width]
         right_width = max((len(a) + len(b) + 2 for a, b in self.right), default=0)
@@ -94,9 +94,11 @@ class Summary:
             right = right_label + right_value.rjust(right_width - len(right_label))
             lines.append((f"{label:<13}{first}".ljust(width - right_width) + right).rstrip())
             lines += [" " * 13 + part for part in rest]
-        lines += ["=" * width] * bool(self._header) + [line("", *self.columns)]
+        if self._header:
+            lines.append("=" * width)
+        lines.append(line("", *self.columns))
         for section in self.sections:
-            lines += ["-" * width, *[section.title] * bool(section.title)]
+            lines += ["-" * width, section.title] if section.title else ["-" * width]
             lines += [line(*row) for row in section.rows]
         lines.append("=" * width)
         lines += [f"{name}  " + result.rjust(width - len(name) - 2) for name, result in self.tests]
@@ -106,7 +108,8 @@ class Summary:
         """A self-contained fragment of HTML."""
 
         def tag(name: str, text: str, style: str = "") -> str:
-            return f"<{name}{f' class={style!r}' * bool(style)}>{html.escape(text)}</{name}>"
+            opening = f"{name} class={style!r}" if style else name
+            return f"<{opening}>{html.escape(text)}</{name}>"
 
         def table_row(*cells: str) -> str:
             return f"<tr>{''.join(cells)}</tr>"
@@ -122,7 +125,8 @@ class Summary:
         for section in self.sections:
             body = bodies.setdefault(section.fold, [])
             title = f"<th colspan={len(self.columns) + 1}>{html.escape(section.title)}</th>"
-            body += [f"<tr class='section'>{title}</tr>"] * bool(section.title)
+            if section.title:
+                body.append(f"<tr class='section'>{title}</tr>")
             body += [
                 table_row(tag("th", name, "name"), *(tag("td", cell) for cell in cells))
                 for name, *cells in section.rows
@@ -169,10 +173,12 @@ class Summary:
             ]
 
         is_long = len(self._rows) + len(self.sections) > _ROWS_PER_PAGE
-        body = [r"\toprule", table_row("", *self.columns), *[r"\endhead"] * is_long]
+        body = [r"\toprule", table_row("", *self.columns)]
+        if is_long:
+            body.append(r"\endhead")
         for section in self.sections:
             title = spanning(rf"\textbf{{{section.title.translate(_LATEX)}}}")
-            body += [r"\midrule", *[title] * bool(section.title)]
+            body += [r"\midrule", title] if section.title else [r"\midrule"]
             for name, *cells in section.rows:
                 label = name.translate(_LATEX)
                 if len(name) > _LATEX_NAME_WIDTH:

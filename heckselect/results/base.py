@@ -1,27 +1,53 @@
 """What every fitted model offers, whatever its indices are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from heckselect.data.dataset import Dataset
+from heckselect.data.dataset import Dataset, Design
 from heckselect.data.table import Table, is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing
 from heckselect.formula.constraints import refuse_omitted
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.info import FitInfo, LikelihoodStatistics, ModelInfo
 from heckselect.postestimation.logarithms import Exponentiation
 from heckselect.postestimation.prediction import Indices, Target, domain_numbers, predict
 from heckselect.postestimation.render import Summary
 from heckselect.results.summary import summarize
 from heckselect.results.tables import TableProtocols, tidy
+from heckselect.storage.file import write
+from heckselect.storage.record import Record
+from heckselect.storage.schema import NeuralState
+
+if TYPE_CHECKING:  # these load statsmodels and Dask
+    from statsmodels.stats.contrast import ContrastResults
+
+    from heckselect.partitioned.build import Partitioned
+
+
+class Model(Protocol):
+    """What any result's `model` has. `info` and `exponentiation` take a pass over the rows."""
+
+    @property
+    def formula(self) -> str | None: ...
+    @property
+    def endog_names(self) -> str: ...
+    @property
+    def exog_names(self) -> list[str]: ...
+    @property
+    def dataset(self) -> Dataset: ...
+    @property
+    def info(self) -> ModelInfo: ...
+    @property
+    def exponentiation(self) -> Exponentiation: ...
 
 
 class SelectionResults(TableProtocols, ABC):
@@ -31,8 +57,11 @@ class SelectionResults(TableProtocols, ABC):
     """
 
     use_t = False
+    _partitioned: "Partitioned | None" = None  # the rows, where they are in Dask
 
-    def __init__(self, model: Any, fit: FitInfo, parameters: Parameters, indices: Indices) -> None:
+    def __init__(
+        self, model: Model, fit: FitInfo, parameters: Parameters, indices: Indices
+    ) -> None:
         self.model = model
         self._fit, self._parameters, self._indices = fit, parameters, indices
 
@@ -50,12 +79,12 @@ class SelectionResults(TableProtocols, ABC):
         return self.model.dataset
 
     @property
-    def _partitioned(self) -> Any:
-        return getattr(self.model, "partitioned", None)
-
-    @property
     @abstractmethod
-    def _findings(self) -> Findings: ...
+    def _statistics(self) -> LikelihoodStatistics: ...
+
+    @abstractmethod
+    def _record(self) -> Record:
+        """What a file holds of this result."""
 
     @property
     def _inference(self) -> Parameters:
@@ -135,17 +164,17 @@ class SelectionResults(TableProtocols, ABC):
     @property
     def llf(self) -> float:
         """The objective at the estimate. Only `method="mle"` maximises it."""
-        return self._findings.llf
+        return self._statistics.llf
 
     @property
     def aic(self) -> float:
         """Akaike's criterion, after "mle". A composite likelihood counts tr(H⁻¹J) parameters."""
-        return self._findings.aic
+        return self._statistics.aic
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the same count of parameters as `aic`."""
-        return self._findings.bic
+        return self._statistics.bic
 
     @property
     def params(self) -> pd.Series:
@@ -170,7 +199,7 @@ class SelectionResults(TableProtocols, ABC):
     @property
     def ancillary(self) -> pd.DataFrame:
         """σ or the thresholds, each ρ_k, and each λ_k = ρ_k σ, with errors and 95% intervals."""
-        return self._inference.table(0.05).iloc[self._parameters.layout.shared.start :]
+        return self._inference.table(alpha=0.05).iloc[self._parameters.layout.shared.start :]
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`."""
@@ -185,14 +214,16 @@ class SelectionResults(TableProtocols, ABC):
             self._inference.intervals(alpha)[: len(self._names)], self._names.copy()
         )
 
-    def t_test(self, r_matrix: Any) -> Any:
+    def t_test(self, r_matrix: Any) -> "ContrastResults":
         """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
         from heckselect.postestimation.contrasts import ZTests
 
         self._require_testable(r_matrix)
         return ZTests(self._inference, r_matrix)
 
-    def wald_test(self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True) -> Any:
+    def wald_test(
+        self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True
+    ) -> "ContrastResults":
         """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
         from heckselect.postestimation.contrasts import wald_test
 
@@ -203,24 +234,24 @@ class SelectionResults(TableProtocols, ABC):
             test.statistic = np.array([[test.statistic]])
         return test
 
-    def f_test(self, r_matrix: Any) -> Any:
+    def f_test(self, r_matrix: Any) -> "ContrastResults":
         """`wald_test` as an F test."""
         return self.wald_test(r_matrix, use_f=True)
 
-    def summary(self, alpha: float = 0.05, **unknown: Any) -> Summary:
+    def summary(self, alpha: float = 0.05, **unknown: object) -> Summary:
         """The fit as a table. Print it, show it in a notebook, or call its `as_latex()`."""
         check_keywords("summary", unknown, ("alpha",))
-        return summarize(self._info, self._fit, self._inference, self._findings, alpha)
+        return summarize(self._info, self._fit, self._inference, self._statistics, alpha)
 
     @numerics
     def predict(
         self,
         data: Any = None,
         which: str = "population",
-        domain: Any = None,
+        domain: Hashable = None,
         *,
         exponentiate: bool = False,
-        **unknown: Any,
+        **unknown: object,
     ) -> pd.Series | pd.DataFrame:
         """Predict for each row of `data`.
 
@@ -273,7 +304,7 @@ class SelectionResults(TableProtocols, ABC):
         y[dataset.rows.selected] = layout.family.encode(dataset.response, dataset.outcome_name)[1]
         return _residuals(y, self.fittedvalues)
 
-    def selection_overlap(self, domain: Any = None) -> pd.DataFrame:
+    def selection_overlap(self, domain: Hashable = None) -> pd.DataFrame:
         """For each row used: its `probability` of selection, if it is a `member`, its `weight`."""
         if domain is None and len(self.domains) > 1:
             raise HeckselectError(f"Choose a `domain`: {listing(self.domains)}.")
@@ -286,6 +317,7 @@ class SelectionResults(TableProtocols, ABC):
         ]
 
     def _only_linear(self, *_: Any, **__: Any) -> Any:
+        """Not available for networks: it raises `HeckselectError`."""
         raise HeckselectError(
             "This rests on the covariance of linear indices, which a network does not have. "
             "Compare predict() on changed data for an effect, and see summary() for rho."
@@ -297,11 +329,25 @@ class SelectionResults(TableProtocols, ABC):
         """One row per parameter and λ, with its equation, domain, level and term in columns."""
         return tidy(self._inference, alpha)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         """Write the result to a file that `heckselect.load` reads. It holds no row of data."""
-        from heckselect.storage.file import save  # storage is downstream of results
+        write(self._record(), path)
 
-        save(self, path)
+    def _record_with(
+        self,
+        statistics: LikelihoodStatistics,
+        designs: Sequence[Design | None],
+        neural: NeuralState | None = None,
+    ) -> Record:
+        return Record(
+            model=self._info,
+            fit=self._fit,
+            parameters=self._inference,
+            statistics=statistics,
+            exponentiation=self._exponentiation,
+            designs=designs,
+            neural=neural,
+        )
 
     def _require_convergence(self) -> None:
         if not self.converged:
@@ -312,11 +358,11 @@ class SelectionResults(TableProtocols, ABC):
         if self.omitted:
             refuse_omitted(hypothesis, self._parameters.names, self.omitted)
 
-    def _target(self, which: str, domain: Any, exponentiate: bool) -> Target:
+    def _target(self, which: str, domain: Hashable, exponentiate: bool) -> Target:
         target = Target.of(self._parameters.layout, which, domain, exponentiate)
         if not exponentiate:
             return target
-        self._exponentiation.refuse_if_meaningless(self.model.endog_names)
+        self._exponentiation.refuse_if_meaningless(self._info.endog_names)
         return replace(target, smearing=self._exponentiation.smearing)
 
     def _data(self, data: Any, target: Target) -> Any:

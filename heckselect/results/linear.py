@@ -1,13 +1,14 @@
 """The results of a model with linear indices."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from heckselect.data.rows import read_weights
 from heckselect.errors import HeckselectError, check_keywords
@@ -28,12 +29,29 @@ from heckselect.numerics.threads import numerics
 from heckselect.postestimation.diagnostics import Diagnostics, compare_with_uncorrected, diagnose
 from heckselect.postestimation.effects import MarginalEffects, marginal_effects
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
+from heckselect.postestimation.info import FitInfo, LikelihoodStatistics, ModelInfo
 from heckselect.postestimation.intervals import Prediction, predict_with_errors
 from heckselect.postestimation.logarithms import Exponentiation
 from heckselect.postestimation.prediction import LinearIndices, domain_numbers
 from heckselect.postestimation.profile import Profile, profile_rho
-from heckselect.results.base import SelectionResults
+from heckselect.results.base import Model, SelectionResults
+from heckselect.storage.record import Record
+
+if TYPE_CHECKING:  # it loads Dask
+    from heckselect.partitioned.build import Partitioned
+
+
+class LinearModel(Model, Protocol):
+    """The model of a fit that was made in this process, such as a `Heckman`."""
+
+    partitioned: "Partitioned | None"
+
+    def fit(self, *args: Any, **options: Any) -> "HeckmanResults": ...
+
+
+class _Criteria(NamedTuple):
+    aic: float
+    bic: float
 
 
 class LinearResults(SelectionResults):
@@ -46,10 +64,10 @@ class LinearResults(SelectionResults):
         self,
         data: Any = None,
         which: str = "population",
-        domain: Any = None,
+        domain: Hashable = None,
         *,
         exponentiate: bool = False,
-        **unknown: Any,
+        **unknown: object,
     ) -> Prediction:
         """`predict`, with standard errors and intervals in the result's `summary_frame()`."""
         check_keywords("get_prediction", unknown, ("data", "which", "domain", "exponentiate"))
@@ -63,14 +81,14 @@ class LinearResults(SelectionResults):
     def get_margeff(
         self,
         which: str = "population",
-        at: Any = "overall",
-        domain: Any = None,
+        at: str | Mapping[str, object] = "overall",
+        domain: Hashable = None,
         *,
         exponentiate: bool = False,
-        variables: Any = None,
+        variables: str | Iterable[str] | None = None,
         data: Any = None,
         weights: Any = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> MarginalEffects:
         """Average marginal effects of each variable, through every term and both equations.
 
@@ -113,25 +131,35 @@ class LinearResults(SelectionResults):
             indices,
             self._parameters,
             table,
-            weights,
-            at,
-            variables,
+            weights=weights,
+            at=at,
+            wanted=variables,
             known=info.variables,
             alerts=self._fit.alerts,
             strict=data is not None,
         )
 
+    def _record(self) -> Record:
+        designs = self._indices.outcome_design, self._indices.selection_design
+        return self._record_with(self._statistics_without_refits, designs)
+
+    @property
+    def _statistics_without_refits(self) -> LikelihoodStatistics:
+        return self._statistics
+
 
 class HeckmanResults(LinearResults):
     """What `fit` returns for a model with linear indices."""
 
-    def __init__(self, model: Any, fit: Fit) -> None:
+    model: LinearModel
+
+    def __init__(self, model: LinearModel, fit: Fit) -> None:
         layout, found, report = fit.sample.layout, fit.estimate, fit.report
         info = FitInfo(
-            fit.options.method,
-            fit.cov_type,
-            found.converged,
-            found.iterations,
+            method=fit.options.method,
+            cov_type=fit.cov_type,
+            converged=found.converged,
+            iterations=found.iterations,
             n_free=layout.size if found.free is None else found.free.shape[1],
             n_clusters=None if fit.clusters is None else fit.clusters.size,
             alerts=report.alerts,
@@ -141,11 +169,11 @@ class HeckmanResults(LinearResults):
         parameters = Parameters(
             layout, report.values, report.errors, report.uncertainty, report.status
         )
-        designs = model.dataset.outcome.design, model.dataset.selection.design
-        super().__init__(
-            model, info, parameters, LinearIndices(*designs, *layout.split(report.values)[:2])
+        indices = LinearIndices.of(
+            model.dataset.outcome.design, model.dataset.selection.design, parameters
         )
-        self._run = fit
+        super().__init__(model, info, parameters, indices)
+        self._run, self._partitioned = fit, model.partitioned
 
     @cached_property
     def _info(self) -> ModelInfo:
@@ -183,12 +211,12 @@ class HeckmanResults(LinearResults):
     @property
     def aic(self) -> float:
         """Akaike's criterion, after "mle". A composite likelihood counts tr(H⁻¹J) parameters."""
-        return self._criteria[0]
+        return self._criteria.aic
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the same count of parameters as `aic`."""
-        return self._criteria[1]
+        return self._criteria.bic
 
     @property
     def replicates(self) -> pd.DataFrame:
@@ -200,7 +228,7 @@ class HeckmanResults(LinearResults):
         )
 
     @numerics
-    def profile_rho(self, values: Any = None, domain: Any = None) -> Profile:
+    def profile_rho(self, values: ArrayLike | None = None, domain: Hashable = None) -> Profile:
         """Refit with ρ held at each of `values`: that of `domain`, or all domains' together.
 
         After `fit("twostep")` or `fit("sequential")` the probits stay as they are. After `fit()`
@@ -225,60 +253,88 @@ class HeckmanResults(LinearResults):
         """The outcome equation beside the fit that ignores selection, with standard errors."""
         return compare_with_uncorrected(self._parameters, self._run)
 
-    @cached_property
-    @numerics
-    def _findings(self) -> Findings:
-        return Findings(
-            self.llf, *self._criteria, self._likelihood_ratio, tuple(self._other_maximum())
+    @property
+    def _statistics(self) -> LikelihoodStatistics:
+        return LikelihoodStatistics(
+            self.llf, self.aic, self.bic, self._likelihood_ratio, self._other_maximum
         )
+
+    @property
+    def _statistics_without_refits(self) -> LikelihoodStatistics:
+        """A refit that has been made already is in `vars(self)`, where its property cached it."""
+        lacks_ratio = self._has_likelihood_ratio and "_likelihood_ratio" not in vars(self)
+        lacks_search = (
+            self._may_have_other_maximum
+            and is_cheap_to_search(self._run.sample)
+            and "_other_maximum" not in vars(self)
+        )
+        parts = {
+            "the likelihood-ratio test": lacks_ratio,
+            "the search for other maxima": lacks_search,
+        }
+        notes = () if lacks_search else self._other_maximum
+        if lacking := " and ".join(name for name, is_lacking in parts.items() if is_lacking):
+            notes += (
+                f"Saved without {lacking}. For a full summary, call summary() before save().",
+            )
+        tests = () if lacks_ratio else self._likelihood_ratio
+        return LikelihoodStatistics(self.llf, self.aic, self.bic, tests, notes)
 
     @cached_property
     @numerics
-    def _criteria(self) -> tuple[float, float]:
+    def _criteria(self) -> _Criteria:
         """AIC and BIC. Sampling weights are scaled to a mean of 1."""
         if self.method != "mle":
-            return math.nan, math.nan
+            return _Criteria(math.nan, math.nan)
         sample, found, size = self._run.sample, self._run.estimate, float(self._fit.n_free)
         to_rows = self.nobs / sample.weight
         if sample.is_composite:
             covariance = dense(theta_covariance(sample, found, "HC0"))
             size = to_rows * (found.equations.jacobian() * covariance).sum()
         deviance = -2 * self.llf * to_rows
-        return deviance + 2 * size, deviance + math.log(self.nobs) * size
+        return _Criteria(aic=deviance + 2 * size, bic=deviance + math.log(self.nobs) * size)
+
+    @property
+    def _has_likelihood_ratio(self) -> bool:
+        return self._run.has_likelihood_ratios and self._run.options.fixed_rho is None
 
     @cached_property
+    @numerics
     def _likelihood_ratio(self) -> tuple[ChiSquared, ...]:
         run, n_rho = self._run, self._parameters.layout.n_indices
-        if not run.has_likelihood_ratios or run.options.fixed_rho is not None:
+        if not self._has_likelihood_ratio:
             return ()
         null = estimate(run.sample, FitOptions(fixed_rho=np.zeros((1, n_rho))))
         assert run.estimate.value is not None and null.value is not None
         statistic = max(2 * (run.estimate.value - null.value), 0)
         return (ChiSquared("Likelihood-ratio test of no selection", statistic, n_rho),)
 
-    def _other_maximum(self) -> Iterator[str]:
-        sample, options, found = self._run.sample, self._run.options, self._run.estimate
-        if (
-            self.method != "mle"
-            or options.search == "global"
-            or sample.truncated
-            or not self.converged
-        ):
-            return
+    @property
+    def _may_have_other_maximum(self) -> bool:
+        return self._run.is_full_likelihood and self._run.options.search != "global"
+
+    @cached_property
+    @numerics
+    def _other_maximum(self) -> tuple[str, ...]:
+        """A note on a higher maximum, if there is one."""
+        sample, found, layout = self._run.sample, self._run.estimate, self._parameters.layout
+        if not self._may_have_other_maximum:
+            return ()
         if not is_cheap_to_search(sample):
-            yield 'A model this large is not searched for other maxima. Use fit(search="global").'
-            return
-        assert found.value is not None
-        if higher := higher_maximum(sample, found.theta, found.value, options):
-            layout = sample.layout
-            ancillary = ancillary_at(layout, higher.x, higher.undetermined)
-            rho = ancillary.values[len(layout.family.shared) :][: len(layout.names[layout.rho])]
-            shown = ", ".join(f"{value:.4f}" for value in rho[:6]) + ", ..." * (len(rho) > 6)
-            place = " on the boundary" * bool(ancillary.on_boundary)
-            yield (
-                f"The likelihood has a higher maximum{place}: "
-                f"{reported_log_likelihood(sample, higher.value):.4f}, at rho = {shown}. This fit "
-                "is the maximum nearest to the consistent two-step estimate, and "
-                'fit(search="global") returns the higher one. Two maxima often mean that the '
-                "errors are not normal: see diagnostics()."
+            return (
+                'A model this large is not searched for other maxima. Use fit(search="global").',
             )
+        assert found.value is not None
+        if not (higher := higher_maximum(sample, found.theta, found.value, self._run.options)):
+            return ()
+        ancillary = ancillary_at(layout, higher.x, higher.undetermined)
+        rho = ancillary.values[len(layout.family.shared) :][: layout.positions.rho.size]
+        shown = ", ".join(f"{value:.4f}" for value in rho[:6]) + (", ..." if len(rho) > 6 else "")
+        place = " on the boundary" if ancillary.on_boundary else ""
+        return (
+            f"The likelihood has a higher maximum{place}: "
+            f"{reported_log_likelihood(sample, higher.value):.4f}, at rho = {shown}. This fit "
+            "is the maximum nearest to the consistent two-step estimate, and "
+            'fit(search="global") returns the higher one. Two maxima often mean that the '
+            "errors are not normal: see diagnostics().",
+        )

@@ -3,19 +3,17 @@
 import math
 import textwrap
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from heckselect.data.rows import describe_dropped
 from heckselect.design.layout import tagged
-from heckselect.errors import HeckselectError, count
-from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.postestimation.hypotheses import Hypothesis
+from heckselect.errors import count
+from heckselect.postestimation.cells import column_titles, format_rows
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.info import Findings, FitInfo, ModelInfo
-from heckselect.postestimation.render import Row, Section, Summary
+from heckselect.postestimation.info import COVARIANCES, FitInfo, LikelihoodStatistics, ModelInfo
+from heckselect.postestimation.render import Section, Summary
+from heckselect.postestimation.wald import wald_tests
 
 _METHODS = {
     "mle": "maximum likelihood",
@@ -29,93 +27,36 @@ _CHOSEN = {
     "pooled": "the pooled estimator",
     "truncated": "the truncated likelihood",
 }
-COVARIANCES = {
-    "nonrobust": "observed information",
-    "opg": "outer product of scores",
-    "HC0": "robust (HC0 sandwich)",
-    "cluster": "cluster-robust",
-    "bootstrap": "bootstrap",
-    "none": "not computed",
-}
 _STATUS = {"fixed": "(fixed)", "boundary": "(boundary)", "undetermined": "(none)"}
 _FEW_CLUSTERS = 30
 
 
 def summarize(
-    model: ModelInfo, fit: FitInfo, parameters: Parameters, findings: Findings, alpha: float
+    model: ModelInfo,
+    fit: FitInfo,
+    parameters: Parameters,
+    statistics: LikelihoodStatistics,
+    alpha: float,
 ) -> Summary:
-    tests = [*wald_tests(model, fit, parameters), *findings.tests] if fit.converged else []
+    tests = [*wald_tests(model, fit, parameters), *statistics.tests] if fit.converged else []
+    title = model.layout.family.title
+    if model.likelihood == "truncated":
+        title += ", truncated likelihood"
     return Summary(
-        model.layout.family.title + ", truncated likelihood" * (model.likelihood == "truncated"),
-        fit.alerts,
-        tuple(_left_header(model, fit)),
-        tuple(_right_header(model, fit, findings)),
-        column_titles(alpha),
-        tuple(_sections(model, fit, parameters, alpha)),
-        tuple((test.name, test.describe()) for test in tests),
-        (*_how_estimated(model, fit, parameters), *findings.notes, *fit.notes, *_notes(model, fit)),
+        title=title,
+        alerts=fit.alerts,
+        left=tuple(_left_header(model, fit)),
+        right=tuple(_right_header(model, fit, statistics)),
+        columns=column_titles(alpha),
+        sections=tuple(_sections(model, fit, parameters, alpha)),
+        tests=tuple((test.name, test.describe()) for test in tests),
+        notes=(
+            *_how_estimated(model, fit, parameters),
+            *statistics.notes,
+            *fit.notes,
+            *_notes(model, fit),
+        ),
     )
-
-
-def column_titles(alpha: float) -> Row:
-    return ("estimate", "std err", "z", "P>|z|", f"[{100 * (1 - alpha):g}%", "interval]")
-
-
-def format_rows(table: pd.DataFrame) -> list[Row]:
-    """Cells for a table of estimates, with one number of decimals so that the points align."""
-    sizes = table[["estimate", "std_err"]].abs().to_numpy()
-    decimals = min(6, max(4, 2 - math.floor(math.log10(sizes[sizes >= 1e-4].min(initial=1)))))
-
-    def number(value: float, smallest: float = 1e-4) -> str:
-        is_plain = smallest <= abs(value) < 1e5 or value == 0
-        return f"{value:.{decimals}f}" if is_plain else f"{value:.3e}"
-
-    def cells(estimate: float, error: float, z: float, p: float, lower: float, upper: float) -> Row:
-        if not error > 0:
-            return (number(estimate), "", "", "", "", "")
-        smallest = 1e-4 if error < 1e-4 else 0  # a bound near zero needs no more digits
-        test = (f"{z:.2f}", f"{p:.3f}") if math.isfinite(z) else ("", "")
-        return (
-            number(estimate),
-            number(error),
-            *test,
-            number(lower, smallest),
-            number(upper, smallest),
-        )
-
-    return [cells(*row) for row in table.to_numpy().tolist()]
-
-
-def wald_tests(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterator[ChiSquared]:
-    layout = model.layout
-    columns = layout.outcome_columns * layout.n_indices
-    if slopes := [i for i, column in enumerate(columns) if column != model.intercept]:
-        yield wald("Wald test of the outcome slopes", parameters, parameters.selecting(slopes))
-    if (test := no_selection_test(model, fit, parameters)) is not None:
-        yield test
-
-
-def no_selection_test(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> ChiSquared | None:
-    """The two-step's test is on λ, as Heckman's is.
-
-    None where a ρ was fixed, and under the truncated likelihood, where ρ = 0 leaves γ unidentified.
-    """
-    if "fixed" in parameters.status.values() or model.likelihood == "truncated":
-        return None
-    layout = parameters.layout
-    on_lambda = fit.method == "twostep" and bool(layout.outcome_columns)
-    name, positions = ("lambda", slice(layout.size, None)) if on_lambda else ("rho", layout.rho)
-    rows = parameters.selecting(positions)
-    return wald(
-        f"Wald test of no selection ({'all ' * (len(rows) > 1)}{name} = 0)", parameters, rows
-    )
-
-
-def wald(name: str, parameters: Parameters, rows: Any) -> ChiSquared:
-    try:
-        return ChiSquared(name, *Hypothesis.of(parameters, rows).wald())
-    except HeckselectError:
-        return ChiSquared(name, math.nan, len(rows))
 
 
 def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
@@ -129,7 +70,7 @@ def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
     if model.layout.family.description:
         yield "Levels:", model.layout.family.description
     selection = textwrap.shorten(model.selection_name, 60, placeholder=" ...")
-    yield "Selection:", selection + f" ({n_domains} domains)" * (n_domains > 1)
+    yield "Selection:", f"{selection} ({n_domains} domains)" if n_domains > 1 else selection
     yield "Method:", _METHODS.get(fit.method, fit.method)
     yield "Covariance:", covariance
     if model.weighting:
@@ -137,14 +78,16 @@ def _left_header(model: ModelInfo, fit: FitInfo) -> Iterator[tuple[str, str]]:
     yield "Converged:", f"{'yes' if fit.converged else 'NO'}, {count(fit.iterations, 'iteration')}"
 
 
-def _right_header(model: ModelInfo, fit: FitInfo, findings: Findings) -> Iterator[tuple[str, str]]:
+def _right_header(
+    model: ModelInfo, fit: FitInfo, statistics: LikelihoodStatistics
+) -> Iterator[tuple[str, str]]:
     yield "Rows used:", f"{model.nobs:,}"
     yield "Selected:", f"{model.nobs_selected:,}"
     yield "Unselected:", f"{model.nobs - model.nobs_selected:,}"
     yield "Dropped:", f"{sum(model.dropped.values()):,}"
-    if fit.method not in ("twostep", "pooled") and not math.isnan(findings.llf):
+    if fit.method not in ("twostep", "pooled") and not math.isnan(statistics.llf):
         label = "Log pseudolikelihood:" if model.is_composite else "Log-likelihood:"
-        yield label, f"{findings.llf:.4f}"
+        yield label, f"{statistics.llf:.4f}"
 
 
 def _sections(
@@ -157,7 +100,7 @@ def _sections(
         table["std_err"] = np.nan
     cells = format_rows(table)
     for position, status in parameters.status.items():
-        bounds = table.iloc[position, -2:].to_numpy()
+        bounds = table.iloc[position][["lower", "upper"]].to_numpy()
         has_interval = status == "boundary" and fit.converged and np.isfinite(bounds).all()
         shown = [f"{bound:.4f}" for bound in bounds] if has_interval else ["", ""]
         cells[position] = (cells[position][0], _STATUS[status], "", "", *shown)
@@ -166,7 +109,7 @@ def _sections(
     def section(title: str, names: tuple[str, ...], fold: str = "") -> Section:
         return Section(title, tuple((name, *next(remaining)) for name in names), fold)
 
-    fold = f"The {len(layout.domains)} selection equations" * (len(layout.domains) > 4)
+    fold = f"The {len(layout.domains)} selection equations" if len(layout.domains) > 4 else ""
 
     for label in layout.family.index_labels if layout.outcome_columns else ():
         yield section(

@@ -1,6 +1,7 @@
 """A fit as other libraries' tables need it."""
 
 import sys
+from importlib.abc import MetaPathFinder
 from typing import Any
 
 import pandas as pd
@@ -52,12 +53,21 @@ class TableProtocols:
 
     __maketables_default_stat_keys__ = ["N"]  # noqa: RUF012 (maketables needs a list)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        # stargazer looks this up in a registry. Registering here spares everyone else its import.
-        if translators := sys.modules.get("stargazer.translators"):
-            translators.register_class(TableProtocols, _for_stargazer)
-        return type(self)
+
+class _StargazerWatch(MetaPathFinder):
+    """Registers the results when stargazer loads its own translators. It finds no module itself.
+
+    stargazer knows only the classes in its registry, and importing it would take a second.
+    """
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name.startswith("stargazer.translators."):
+            _register_with_stargazer()
+
+
+def _register_with_stargazer() -> None:
+    if translators := sys.modules.get("stargazer.translators"):
+        translators.register_class(TableProtocols, _for_stargazer)
 
 
 def _for_stargazer(res: Any) -> dict[str, Any]:
@@ -81,3 +91,7 @@ def _for_stargazer(res: Any) -> dict[str, Any]:
         "degree_freedom_resid": res.df_resid,
         "nobs": res.nobs,
     }
+
+
+_register_with_stargazer()  # if it has been imported already
+sys.meta_path.insert(0, _StargazerWatch())

@@ -12,9 +12,9 @@ from heckselect.storage.formulas.plain import cells
 
 DOCUMENT = "document"
 MAX_DOCUMENT_BYTES = 64 * 2**20
-# 10,000 parameters have a covariance of 800 MB, and a factor can have contrasts of as much.
+# Format 1 compressed every file. Its 10,000 parameters take 800 MB, and contrasts as much again.
 MAX_ARRAY_BYTES = 2 * 2**30
-# A network can be larger still, but its weights hardly compress.
+# Beyond that, arrays are stored uncompressed, or are a network's weights, which hardly compress.
 MAX_EXPANSION = 4
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from heckselect.design.layout import Layout
 from heckselect.estimation.ridge import MOST_CORRELATIONS, MOST_STEPS
 from heckselect.numerics.types import Floats
-from heckselect.results.summary import COVARIANCES
+from heckselect.postestimation.info import COVARIANCES
 from heckselect.storage.formulas.plain import MAX_VALUES, cells
-from heckselect.storage.results import layout_from_state
+from heckselect.storage.record import layout_from_state
 from heckselect.storage.schema import (
     ContrastState,
     DesignState,

@@ -1,9 +1,9 @@
 """Designs as plain values, and the designs that are rebuilt from them."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ class LoadedExpression(Expression):
 
 
 def design_to_state(design: Design) -> DesignState:
-    omission = cast(OmissionState, asdict(design.omission)) if design.omission else None
+    omission = _omission_to_state(design.omission) if design.omission else None
     if isinstance(design, ArrayDesign):
         return {
             "names": design.names,
@@ -70,7 +70,7 @@ def design_to_state(design: Design) -> DesignState:
 
 
 def design_from_state(state: DesignState, supplied: Mapping[str, Any]) -> Design:
-    omission = Omission(**state["omission"]) if state["omission"] else None
+    omission = _omission_from_state(state["omission"]) if state["omission"] else None
     if "factors" not in state:
         return ArrayDesign(state["names"], state["is_named"], state["argument"], omission)
     budget = ConstantBudget()
@@ -79,6 +79,20 @@ def design_from_state(state: DesignState, supplied: Mapping[str, Any]) -> Design
         tuple((code, _contrast_from_state(own)) for code, own in p) for p in state["products"]
     )
     return FormulaDesign(state["names"], factors, products, state["where"], omission)
+
+
+def _omission_to_state(own: Omission) -> OmissionState:
+    return {
+        "names": own.names,
+        "positions": own.positions,
+        "constants": own.constants,
+        "weights": own.weights,
+        "sizes": own.sizes,
+    }
+
+
+def _omission_from_state(own: OmissionState) -> Omission:
+    return Omission(own["names"], own["positions"], own["constants"], own["weights"], own["sizes"])
 
 
 def _contrast_to_state(contrast: Floats | Indicators | None) -> ContrastState:

@@ -1,4 +1,7 @@
-"""What a file holds. Changing a key here needs a new version and a migration."""
+"""What a file holds. Changing a key here needs a new version and a migration.
+
+Each key is written and read by its name, so no name elsewhere in the package is part of the format.
+"""
 
 import functools
 from collections.abc import Hashable
@@ -11,6 +14,8 @@ from heckselect.numerics.types import Floats
 
 Labels = tuple[Hashable, ...]
 Names = tuple[str, ...]
+Weighting = Literal["sampling", "frequency"]
+Likelihood = Literal["censored", "truncated"]
 
 
 class ExpressionState(TypedDict):
@@ -29,8 +34,6 @@ class FactorState(ExpressionState):
 
 
 class OmissionState(TypedDict):
-    """The fields of `Omission`."""
-
     names: Names
     positions: tuple[int, ...]
     constants: Floats
@@ -39,10 +42,8 @@ class OmissionState(TypedDict):
 
 
 class IndicatorsState(TypedDict):
-    """See `Indicators`."""
-
     width: int
-    columns: np.ndarray
+    columns: np.ndarray  # of each level, or −1 for the base
 
 
 ContrastState = Floats | IndicatorsState | None
@@ -69,8 +70,6 @@ DesignState = FormulaDesignState | ArrayDesignState
 
 
 class ModelState(TypedDict):
-    """The fields of `ModelInfo`, less its layout."""
-
     formula: str | None
     endog_names: str
     selection_name: str
@@ -78,8 +77,8 @@ class ModelState(TypedDict):
     nobs_selected: int
     domain_sizes: tuple[int, ...]
     dropped: dict[str, int]
-    weighting: tuple[Literal["sampling", "frequency"], ...]
-    likelihood: Literal["censored", "truncated"]
+    weighting: tuple[Weighting, ...]
+    likelihood: Likelihood
     intercept: str
     excluded: Names
     roles: tuple[Names, Names] | None
@@ -89,8 +88,6 @@ class ModelState(TypedDict):
 
 
 class FitState(TypedDict):
-    """The fields of `FitInfo`."""
-
     method: str
     cov_type: str
     converged: bool
@@ -118,8 +115,6 @@ class BasisState(TypedDict):
 
 
 class RidgeState(TypedDict):
-    """The fields of `Ridge`."""
-
     held: Floats
     roots: Floats
     centres: Floats
@@ -132,8 +127,6 @@ class ProfileState(TypedDict):
 
 
 class SmearingState(TypedDict):
-    """The fields of `Smearing`."""
-
     log_factor: float
     variance: float
     covariances: Floats

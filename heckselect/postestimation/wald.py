@@ -1,0 +1,76 @@
+"""The Wald tests that a summary and the diagnostics report."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+
+from heckselect.errors import HeckselectError
+from heckselect.estimation.chi_squared import ChiSquared
+from heckselect.numerics.elimination import solve
+from heckselect.numerics.types import Floats, Integers
+from heckselect.postestimation.hypotheses import Hypothesis, least_variance
+from heckselect.postestimation.inference import Parameters
+from heckselect.postestimation.info import FitInfo, ModelInfo
+
+
+def wald_tests(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> Iterator[ChiSquared]:
+    beta = model.layout.positions.beta
+    slopes = beta[:, [column != model.intercept for column in model.layout.outcome_columns]]
+    if slopes.size:
+        name = "Wald test of the outcome slopes"
+        yield wald_of_zeros(name, parameters, slopes.ravel(), equation=beta.ravel())
+    if (test := no_selection_test(model, fit, parameters)) is not None:
+        yield test
+
+
+def no_selection_test(model: ModelInfo, fit: FitInfo, parameters: Parameters) -> ChiSquared | None:
+    """The two-step's test is on λ, as Heckman's is.
+
+    None where a ρ was fixed, and under the truncated likelihood, where ρ = 0 leaves γ unidentified.
+    """
+    if "fixed" in parameters.status.values() or model.likelihood == "truncated":
+        return None
+    layout = parameters.layout
+    on_lambda = fit.method == "twostep" and bool(layout.outcome_columns)
+    name, positions = ("lambda", layout.derived) if on_lambda else ("rho", layout.rho)
+    rows = parameters.selecting(positions)
+    tested = f"all {name}" if len(rows) > 1 else name
+    return wald(f"Wald test of no selection ({tested} = 0)", parameters, rows)
+
+
+def wald(name: str, parameters: Parameters, rows: Floats) -> ChiSquared:
+    try:
+        return ChiSquared(name, *Hypothesis.of(parameters, rows).wald())
+    except HeckselectError:
+        return ChiSquared(name, math.nan, len(rows))
+
+
+def wald_of_zeros(
+    name: str, parameters: Parameters, tested: Integers, *, equation: Integers
+) -> ChiSquared:
+    """That some of one equation's coefficients b are zero. A sparse basis needs no matrix R.
+
+    In the conditioned basis, with b = Tθ, the hypothesis is that θ lies in the span N of the
+    untested columns of T⁻¹. With P the projection off N, χ² = (Pθ)' (PVP + NN')⁻¹ (Pθ).
+    """
+    if not sparse.issparse(parameters.uncertainty.basis):
+        return wald(name, parameters, parameters.selecting(tested))
+    if np.isnan(parameters.errors[tested]).any():
+        return ChiSquared(name, math.nan, len(tested))
+    own, is_tested = parameters.uncertainty.among(equation), np.isin(equation, tested)
+    untested = sparse.eye_array(len(equation), format="csc")[:, ~is_tested].toarray()
+    span = np.linalg.qr(solve(own.basis, untested)).Q
+    theta = solve(own.basis, np.where(is_tested, parameters.values[equation], 0))
+    theta -= span @ (span.T @ theta)
+    covariance = own.covariance - span @ (span.T @ own.covariance)
+    largest = own.covariance.diagonal().max()
+    covariance -= (covariance @ span - largest * span) @ span.T
+    floor = least_variance(largest, own.covariance)
+    root, order, rank, _ = scipy.linalg.lapack.dpstrf(covariance.T, tol=floor, overwrite_a=True)
+    if rank < len(equation):  # as with fewer clusters than coefficients
+        return ChiSquared(name, math.nan, len(tested))
+    whitened = scipy.linalg.solve_triangular(root, theta[order - 1], trans="T", check_finite=False)
+    return ChiSquared(name, float(whitened @ whitened), len(tested))
