@@ -1,22 +1,45 @@
 """Plots of a fit. Each takes matplotlib axes, or makes them, and returns them."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from heckselect.errors import HeckselectError, check_choice, check_keywords, import_extra
 from heckselect.postestimation.inference import critical_value
 from heckselect.postestimation.profile import Profile
+from heckselect.postestimation.shared_text import with_shared_text
+from heckselect.results.base import SelectionResults
+from heckselect.results.linear import HeckmanResults
+
+if TYPE_CHECKING:  # these load matplotlib and torch
+    from matplotlib.axes import Axes
+
+    from heckselect.neural.results import NeuralResults
 
 __all__ = ["coefficients", "history", "overlap", "profile", "rho"]
 
 _GUIDE = {"color": "0.5", "linewidth": 0.8}
 
 
-def profile(res: Any, ax: Any = None, *, parameter: str | None = None) -> Any:
+@with_shared_text
+def profile(
+    res: HeckmanResults | Profile, ax: "Axes | None" = None, *, parameter: str | None = None
+) -> "Axes":
     """The profile likelihood of ρ, or one parameter along it.
 
-    `res` is a fit, or what its `profile_rho()` returned.
+    Parameters
+    ----------
+    res
+        A fit, or what its `profile_rho()` returned.
+    {axes}
+    parameter
+        A name in `res.params`, to draw in place of the likelihood.
+
+    Returns
+    -------
+    Axes
+        Those that were drawn on.
     """
     curve = res if isinstance(res, Profile) else res.profile_rho()
     column = parameter or "llf"
@@ -39,10 +62,30 @@ def profile(res: Any, ax: Any = None, *, parameter: str | None = None) -> Any:
     return ax
 
 
+@with_shared_text
 def coefficients(
-    res: Any, ax: Any = None, *, terms: list[str] | None = None, alpha: float = 0.05
-) -> Any:
-    """The outcome's slopes with and without the correction, with intervals."""
+    res: HeckmanResults,
+    ax: "Axes | None" = None,
+    *,
+    terms: list[str] | None = None,
+    alpha: float = 0.05,
+) -> "Axes":
+    """The outcome's slopes with and without the correction, with intervals.
+
+    Parameters
+    ----------
+    res
+        A fit.
+    {axes}
+    terms
+        The terms to draw. By default, all but the intercept.
+    {alpha}
+
+    Returns
+    -------
+    Axes
+        Those that were drawn on.
+    """
     table = res.compare_uncorrected()
     if terms is None:
         terms = [
@@ -58,8 +101,22 @@ def coefficients(
     return ax
 
 
-def rho(res: Any, ax: Any = None, *, alpha: float = 0.05) -> Any:
-    """Each correlation with its interval. One that has none is drawn hollow."""
+@with_shared_text
+def rho(res: SelectionResults, ax: "Axes | None" = None, *, alpha: float = 0.05) -> "Axes":
+    """Each correlation with its interval. One that has none is drawn hollow.
+
+    Parameters
+    ----------
+    res
+        A fit.
+    {axes}
+    {alpha}
+
+    Returns
+    -------
+    Axes
+        Those that were drawn on.
+    """
     table = res.tidy(alpha).query("equation == 'correlation'")
     ax, rows = _axes(ax), np.arange(len(table))
     ax.hlines(rows, table["lower"], table["upper"])
@@ -70,8 +127,27 @@ def rho(res: Any, ax: Any = None, *, alpha: float = 0.05) -> Any:
     return ax
 
 
-def overlap(res: Any, ax: Any = None, *, domain: Any = None, bins: int = 30) -> Any:
-    """Selection probabilities inside and outside a domain. The correction needs overlap."""
+@with_shared_text
+def overlap(
+    res: SelectionResults, ax: "Axes | None" = None, *, domain: Hashable = None, bins: int = 30
+) -> "Axes":
+    """Selection probabilities inside and outside a domain. The correction needs overlap.
+
+    Parameters
+    ----------
+    res
+        A fit.
+    {axes}
+    domain
+        A domain's name, where there are several.
+    bins
+        The number of bars between 0 and 1.
+
+    Returns
+    -------
+    Axes
+        Those that were drawn on.
+    """
     table = res.selection_overlap(domain)
     ax = _axes(ax)
     for is_member, label in ((True, "selected"), (False, "not selected")):
@@ -86,15 +162,31 @@ def overlap(res: Any, ax: Any = None, *, domain: Any = None, bins: int = 30) -> 
                 label=label,
             )
     ax.set_xlabel(
-        "probability of selection" + f" into {domain}" * (domain is not None), parse_math=False
+        "probability of selection" if domain is None else f"probability of selection into {domain}",
+        parse_math=False,
     )
     ax.set(ylabel="rows", xlim=(0, 1))
     ax.legend(frameon=False)
     return ax
 
 
-def history(res: Any, ax: Any = None, *, column: str | None = None) -> Any:
-    """A neural fit's losses by epoch, or another column of `res.history`, such as "rho"."""
+@with_shared_text
+def history(res: "NeuralResults", ax: "Axes | None" = None, *, column: str | None = None) -> "Axes":
+    """A neural fit's losses by epoch.
+
+    Parameters
+    ----------
+    res
+        A neural fit.
+    {axes}
+    column
+        A column of `res.history`, such as "rho", to draw in place of the losses.
+
+    Returns
+    -------
+    Axes
+        Those that were drawn on.
+    """
     if not hasattr(res, "history"):
         raise HeckselectError("Only a neural fit has a history.")
     table = res.history.reset_index(drop=True)
@@ -120,11 +212,11 @@ def history(res: Any, ax: Any = None, *, column: str | None = None) -> Any:
     return ax
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: "Axes | None") -> "Axes":
     return ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
 
 
-def _name_rows(ax: Any, names: list[str], label: str) -> None:
+def _name_rows(ax: "Axes", names: list[str], label: str) -> None:
     ax.axvline(0, **_GUIDE)
     ax.set_yticks(range(len(names)), names, parse_math=False)
     ax.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))

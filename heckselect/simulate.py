@@ -18,9 +18,16 @@ __all__ = ["Simulated", "domains"]
 
 @dataclass(frozen=True)
 class Simulated:
-    """A sample, the formula that fits it, and the true parameters, named as a fit names them.
+    """A sample with known parameters.
 
-    `data` has the outcome `y`, which is NaN on unselected rows, and `y_full`, which never is.
+    Attributes
+    ----------
+    data
+        It has the outcome `y`, which is NaN on unselected rows, and `y_full`, which never is.
+    formula
+        The formula that fits it.
+    params
+        The true parameters, named as a fit names them.
     """
 
     data: pd.DataFrame
@@ -67,6 +74,17 @@ def domains(
         The expected share of rows in each domain. By default about 60% are in any.
     seed
         Anything that `numpy.random.default_rng` takes.
+
+    Returns
+    -------
+    Simulated
+        The data, their formula and the true parameters.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> hs.simulate.domains(500, n_domains=2).formula
+    'y ~ x1 + x2 | s1 + s2 ~ x1 + x2 + z1'
     """
     if np.size(rho) not in (1, n_domains) or not (np.abs(rho) < 1).all():
         raise HeckselectError("`rho` must be one value, or one per domain, inside (-1, 1).")

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.linalg
 
 from heckselect.errors import HeckselectError, count, import_extra, listing, warn
+from heckselect.postestimation.shared_text import with_shared_text
 
 import_extra("sklearn", "sklearn")
 
@@ -45,27 +46,7 @@ _PROBE_ROWS = 5000
 
 
 class _HeckmanEstimator(BaseEstimator):
-    """A selection model in which `groups` are the domains, and a missing y is an unselected row.
-
-    Parameters
-    ----------
-    hidden
-        None for linear indices, or the widths of the networks' layers, such as (64, 64).
-    selection_only
-        Columns of X, by name or position, that bear on selection but not on the outcome.
-    method
-        As for the model's own `fit`. By default a linear model chooses from the data, and a
-        neural one takes "twostep".
-    fit_options
-        A dict of further keywords for the model's own `fit`.
-    random_state
-        Seeds the networks.
-
-    Attributes
-    ----------
-    results_
-        The fitted model's results, or None if the data showed no selection to model.
-    """
+    """A selection model in which `groups` are the domains, and a missing y is an unselected row."""
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
     results_: Any
@@ -165,21 +146,77 @@ class _HeckmanEstimator(BaseEstimator):
         return metric(y, predicted[observed], sample_weight=weights)
 
 
+@with_shared_text
 class HeckmanRegressor(RegressorMixin, _HeckmanEstimator):
-    __doc__ = _HeckmanEstimator.__doc__
+    """A regression that corrects for selection. A missing y marks an unselected row.
 
+    Parameters
+    ----------
+    {estimator}
+
+    Attributes
+    ----------
+    results_
+        The fitted model's results, or None if the data showed no selection to model.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains().data
+    >>> X = data[["x1", "x2", "z1"]]
+    >>> HeckmanRegressor(selection_only=["z1"]).fit(X, data["y"]).predict(X).shape
+    (1000,)
+    """
+
+    @with_shared_text
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` gives each row's domain. Without it, the rows with an outcome are one."""
+        """Fit the outcome and the selection equations.
+
+        Parameters
+        ----------
+        {features}
+        {outcomes}
+        {groups}
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         X, y, observed = self._read(X, y)
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return self._fit(X, y, observed, groups, "continuous")
 
+    @with_shared_text
     def predict(self, X: Any) -> Floats:
-        """E[y | x], with selection removed."""
+        """E[y | x], with selection removed.
+
+        Parameters
+        ----------
+        {features}
+
+        Returns
+        -------
+        ndarray
+            One value for each row.
+        """
         return self._population(X, "predict")
 
+    @with_shared_text
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on the rows that have an outcome."""
+        """R² on the rows that have an outcome.
+
+        Parameters
+        ----------
+        {features}
+        {outcomes}
+        {sample_weight}
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         return self._score(r2_score, self.predict(X), y, sample_weight)
 
     def _uncorrected(self, hidden: tuple[int, ...]) -> Any:
@@ -188,29 +225,98 @@ class HeckmanRegressor(RegressorMixin, _HeckmanEstimator):
         return _scaled(MLPRegressor(hidden_layer_sizes=hidden, random_state=self.random_state))
 
 
+@with_shared_text
 class HeckmanClassifier(ClassifierMixin, _HeckmanEstimator):
-    __doc__ = _HeckmanEstimator.__doc__
+    """A probit classifier that corrects for selection. A missing y marks an unselected row.
 
+    Parameters
+    ----------
+    {estimator}
+
+    Attributes
+    ----------
+    results_
+        The fitted model's results, or None if the data showed no selection to model.
+    classes_
+        The classes, in the order of `predict_proba`.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains(outcome="binary").data
+    >>> X = data[["x1", "x2", "z1"]]
+    >>> HeckmanClassifier(selection_only=["z1"]).fit(X, data["y"]).predict_proba(X).shape
+    (1000, 2)
+    """
+
+    @with_shared_text
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` gives each row's domain. Without it, the rows with an outcome are one."""
+        """Fit the outcome and the selection equations.
+
+        Parameters
+        ----------
+        {features}
+        {outcomes}
+        {groups}
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         X, y, observed = self._read(X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         outcome = "multinomial" if len(self.classes_) > 2 else "binary"
         return self._fit(X, codes, observed, groups, outcome)
 
+    @with_shared_text
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each of `classes_`, with selection removed."""
+        """The probability of each of `classes_`, with selection removed.
+
+        Parameters
+        ----------
+        {features}
+
+        Returns
+        -------
+        ndarray
+            One row for each row of X, and one column for each class.
+        """
         values = self._population(X, "predict_proba")
         return values if values.ndim == 2 else np.column_stack((1 - values, values))
 
+    @with_shared_text
     def predict(self, X: Any) -> Any:
-        """The likeliest class."""
+        """The likeliest class.
+
+        Parameters
+        ----------
+        {features}
+
+        Returns
+        -------
+        ndarray
+            One value for each row.
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
+    @with_shared_text
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy on the rows that have an outcome."""
+        """Accuracy on the rows that have an outcome.
+
+        Parameters
+        ----------
+        {features}
+        {outcomes}
+        {sample_weight}
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         return self._score(accuracy_score, self.predict(X), y, sample_weight)
 
     def _uncorrected(self, hidden: tuple[int, ...]) -> Any:

@@ -33,6 +33,7 @@ from heckselect.numerics.progress import Progress
 from heckselect.numerics.threads import numerics
 from heckselect.postestimation.info import ModelInfo
 from heckselect.postestimation.logarithms import Exponentiation, objection_to
+from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.linear import HeckmanResults
 
 if TYPE_CHECKING:  # it loads Dask
@@ -53,27 +54,19 @@ _FIT_KEYWORDS = (
 )
 
 
+@with_shared_text
 class SelectionModel:
     """A selection model with linear indices, from arrays or from a formula.
 
     Parameters
     ----------
-    endog, exog
-        The outcome and its regressors, for all rows. Values on unselected rows are ignored.
-        No constant is added.
-    selection
-        A 0/1 indicator, a domain label per row, one indicator column per domain, or None to
-        select the rows that have an outcome.
-    exog_select
-        The regressors of the selection equation.
-    weights, freq_weights
-        Sampling weights, and counts of repeated rows: one value per row or, with a formula,
-        a column's name.
-    missing
-        "drop" leaves incomplete rows out and counts them. "raise" refuses them.
-    likelihood
-        "censored" uses the unselected rows. "truncated" conditions on selection. If one is
-        stated, `fit()` maximises it.
+    {arrays}
+    {model_options}
+
+    Attributes
+    ----------
+    formula, likelihood
+        As they were given, or None.
     """
 
     family_type: ClassVar[type[Family]]
@@ -99,6 +92,7 @@ class SelectionModel:
         )
 
     @classmethod
+    @with_shared_text
     def from_formula(
         cls,
         formula: str,
@@ -110,23 +104,41 @@ class SelectionModel:
         likelihood: str | None = None,
         **unknown: Any,
     ) -> Self:
-        """Build the model from `"y ~ x1 + x2 | selected ~ x2 + z"` and a data frame.
+        """Build the model from a formula and a data frame.
 
-        The left of the selection equation is a 0/1 indicator, a column of domain labels,
-        `s1 + s2` for one indicator per domain, or nothing for the rows that have an outcome.
-        The keywords are those of the class. `data` may be a pandas, Polars or Dask data frame.
+        Parameters
+        ----------
+        {formula}
+        {model_options}
+
+        Returns
+        -------
+        model
+            Its `fit()` gives the results.
 
         Examples
         --------
         >>> import heckselect as hs
         >>> data = hs.simulate.domains(20_000, n_domains=2, rho=[0.6, -0.3]).data
-        >>> res = hs.heckman("y ~ x1 + x2 | s1 + s2 ~ x1 + x2 + z1", data).fit()
+        >>> res = hs.Heckman.from_formula("y ~ x1 + x2 | s1 + s2 ~ x1 + x2 + z1", data).fit()
         >>> res.params.filter(like="rho").round(1).to_dict()
         {'rho[s1]': 0.6, 'rho[s2]': -0.3}
         """
-        cls._check_keywords(likelihood, unknown)
         options = RowOptions(weights, freq_weights, missing)
-        model, scope = cls.__new__(cls), caller_scope()
+        return cls._from_formula(formula, data, caller_scope(), options, likelihood, unknown)
+
+    @classmethod
+    def _from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        scope: Mapping[str, Any],
+        options: RowOptions,
+        likelihood: str | None,
+        unknown: Mapping[str, Any],
+    ) -> Self:
+        cls._check_keywords(likelihood, unknown)
+        model = cls.__new__(cls)
         if not is_dask(data):
             thresholds = cls.family_type.replaces_intercept
             model._load(
@@ -164,6 +176,7 @@ class SelectionModel:
 
     @property
     def endog_names(self) -> str:
+        """The outcome's name."""
         return self.dataset.outcome_name
 
     @property
@@ -173,6 +186,7 @@ class SelectionModel:
 
     @cached_property
     def info(self) -> ModelInfo:
+        """The names, counts and notes that a summary reports of the model."""
         counts = self.sample.totals.counts
         likelihood = self.likelihood or "censored"
         return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, likelihood)
@@ -180,6 +194,7 @@ class SelectionModel:
     @cached_property
     @numerics
     def exponentiation(self) -> Exponentiation:
+        """Whether the outcome can be a natural logarithm, as `exponentiate` needs."""
         return Exponentiation(objection_to(self.info, self.sample))
 
     @numerics
@@ -234,6 +249,19 @@ class SelectionModel:
             check, with the verdict on its summary, where True raises `SpecificationError`.
         progress
             Whether a fit or a bootstrap that takes some seconds shows its progress.
+
+        Returns
+        -------
+        HeckmanResults
+            The estimates, with their tests, predictions and effects.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> drawn = hs.simulate.domains(20_000)
+        >>> res = hs.heckman(drawn.formula, drawn.data).fit("mle")
+        >>> res.params.round(1)[["sigma", "rho"]].tolist()
+        [1.0, 0.5]
         """
         check_keywords("fit", unknown, _FIT_KEYWORDS)
         check_flag("progress", progress)
@@ -281,31 +309,217 @@ class SelectionModel:
         return self.sample, Clusters.by_position(*cluster_codes(groups, self.dataset))
 
 
+@with_shared_text
 class Heckman(SelectionModel):
-    """A continuous outcome, y = x'β + σu, seen where z'γ_k + η_k > 0, with corr(u, η_k) = ρ_k."""
+    """Heckman's selection model for a continuous outcome.
+
+    This takes arrays. `heckman` takes a formula, and describes the model.
+
+    Parameters
+    ----------
+    {arrays}
+    {model_options}
+    """
 
     family_type = Continuous
 
 
+@with_shared_text
 class HeckmanProbit(SelectionModel):
-    """A binary outcome, y = 1 where x'β + u > 0, under the same selection as `Heckman`."""
+    """A probit with sample selection, for a binary outcome.
+
+    This takes arrays. `heckprobit` takes a formula, and describes the model.
+
+    Parameters
+    ----------
+    {arrays}
+    {model_options}
+    """
 
     family_type = Binary
 
 
+@with_shared_text
 class HeckmanOrderedProbit(SelectionModel):
-    """An ordered outcome: x'β + u falls between two thresholds. There is no intercept."""
+    """An ordered probit with sample selection.
+
+    This takes arrays. `heckoprobit` takes a formula, and describes the model.
+
+    Parameters
+    ----------
+    {arrays}
+    {model_options}
+    """
 
     family_type = Ordered
 
 
+@with_shared_text
 class HeckmanMultinomialProbit(SelectionModel):
-    """An unordered outcome: the class with the highest x'β_j + u_j. The first class is the base."""
+    """A multinomial probit with sample selection, for unordered classes.
+
+    This takes arrays. `heckmprobit` takes a formula, and describes the model.
+
+    Parameters
+    ----------
+    {arrays}
+    {model_options}
+    """
 
     family_type = Multinomial
 
 
-heckmprobit = HeckmanMultinomialProbit.from_formula
-heckman = Heckman.from_formula
-heckprobit = HeckmanProbit.from_formula
-heckoprobit = HeckmanOrderedProbit.from_formula
+@with_shared_text
+def heckman(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    missing: str = "drop",
+    likelihood: str | None = None,
+    **unknown: Any,
+) -> Heckman:
+    """Heckman's selection model for a continuous outcome.
+
+    y = x'β + σu, with u standard normal. It is seen where z'γ_k + η_k > 0 for some domain k, and
+    ρ_k is the correlation of η_k with the outcome's error.
+
+    Parameters
+    ----------
+    {formula}
+    {model_options}
+
+    Returns
+    -------
+    Heckman
+        The model. Its `fit()` gives the results.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains(outcome="continuous").data
+    >>> res = hs.heckman("y ~ x1 + x2 | s ~ x1 + x2 + z1", data).fit()
+    >>> res.params.index[-2:].tolist()
+    ['sigma', 'rho']
+    """
+    options = RowOptions(weights, freq_weights, missing)
+    return Heckman._from_formula(formula, data, caller_scope(), options, likelihood, unknown)
+
+
+@with_shared_text
+def heckprobit(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    missing: str = "drop",
+    likelihood: str | None = None,
+    **unknown: Any,
+) -> HeckmanProbit:
+    """A probit with sample selection, for a binary outcome.
+
+    y = 1 where x'β + u > 0, with u standard normal. It is seen where z'γ_k + η_k > 0 for some
+    domain k, and ρ_k is the correlation of η_k with the outcome's error.
+
+    Parameters
+    ----------
+    {formula}
+    {model_options}
+
+    Returns
+    -------
+    HeckmanProbit
+        The model. Its `fit()` gives the results.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains(outcome="binary").data
+    >>> res = hs.heckprobit("y ~ x1 + x2 | s ~ x1 + x2 + z1", data).fit()
+    >>> res.params.index[-2:].tolist()
+    ['selection.z1', 'rho']
+    """
+    options = RowOptions(weights, freq_weights, missing)
+    return HeckmanProbit._from_formula(formula, data, caller_scope(), options, likelihood, unknown)
+
+
+@with_shared_text
+def heckoprobit(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    missing: str = "drop",
+    likelihood: str | None = None,
+    **unknown: Any,
+) -> HeckmanOrderedProbit:
+    """An ordered probit with sample selection.
+
+    y tells between which thresholds x'β + u falls, so there is no intercept. It is seen where
+    z'γ_k + η_k > 0 for some domain k, and ρ_k is the correlation of η_k with the outcome's error.
+
+    Parameters
+    ----------
+    {formula}
+    {model_options}
+
+    Returns
+    -------
+    HeckmanOrderedProbit
+        The model. Its `fit()` gives the results.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains(outcome="ordered").data
+    >>> res = hs.heckoprobit("y ~ x1 + x2 | s ~ x1 + x2 + z1", data).fit()
+    >>> res.params.index[-2:].tolist()
+    ['cut2', 'rho']
+    """
+    options = RowOptions(weights, freq_weights, missing)
+    return HeckmanOrderedProbit._from_formula(
+        formula, data, caller_scope(), options, likelihood, unknown
+    )
+
+
+@with_shared_text
+def heckmprobit(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    missing: str = "drop",
+    likelihood: str | None = None,
+    **unknown: Any,
+) -> HeckmanMultinomialProbit:
+    """A multinomial probit with sample selection, for unordered classes.
+
+    y is the class with the highest x'β_j + u_j, and the first class is the base. It is seen where
+    z'γ_k + η_k > 0 for some domain k, and ρ_k is the correlation of η_k with the outcome's error.
+
+    Parameters
+    ----------
+    {formula}
+    {model_options}
+
+    Returns
+    -------
+    HeckmanMultinomialProbit
+        The model. Its `fit()` gives the results.
+
+    Examples
+    --------
+    >>> import heckselect as hs
+    >>> data = hs.simulate.domains(outcome="multinomial").data
+    >>> res = hs.heckmprobit("y ~ x1 + x2 | s ~ x1 + x2 + z1", data).fit()
+    >>> res.params.index[-2:].tolist()
+    ['rho[1]', 'rho[2]']
+    """
+    options = RowOptions(weights, freq_weights, missing)
+    return HeckmanMultinomialProbit._from_formula(
+        formula, data, caller_scope(), options, likelihood, unknown
+    )

@@ -52,7 +52,18 @@ class NeuralResults(SelectionResults):
         return self._history.copy()
 
     def to(self, device: str | torch.device) -> Self:
-        """The same results, predicting on this device. The weights stay on the CPU."""
+        """The same results, predicting on another device. The weights stay on the CPU.
+
+        Parameters
+        ----------
+        device
+            "cpu", "cuda", "cuda:1", or "auto" for CUDA where there is one.
+
+        Returns
+        -------
+        NeuralResults
+            A copy. This result is left as it is.
+        """
         moved = copy.copy(self)
         moved._indices = replace(self._indices, device=find_device(device))
         return moved

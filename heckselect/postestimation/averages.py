@@ -177,7 +177,7 @@ class Averages:
         return len(self.prediction.coefficients.shared) + len(self.prediction.coefficients.rho)
 
     def _accurate_grid(self, indices: Floats, shifts: Floats) -> Grid | None:
-        """The coarsest that gives the rows' own average, at the base and across each index's shifts.
+        """The coarsest that gives the rows' own average, at a few levels that span the shifts.
 
         None if that would take about as many nodes as there are rows.
         """

@@ -77,7 +77,7 @@ class Steps(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class Shifts(Change):
-    """The levels of a factor whose terms read no other variable: each adds a constant to f and g."""
+    """A factor whose terms read no other variable, so that a level adds a constant to f and g."""
 
     levels: Designs  # one row for each, the base first
 

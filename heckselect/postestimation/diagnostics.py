@@ -55,7 +55,13 @@ class Diagnostics:
         return self.summary().as_html()
 
     def summary(self) -> Summary:
-        """The table, with `as_text`, `as_html` and `as_latex`."""
+        """The three parts as one table.
+
+        Returns
+        -------
+        Summary
+            It prints as text, shows as HTML in a notebook, and has `as_latex()`.
+        """
         number = number_format(self.comparison.to_numpy())
 
         def cells(estimate: float, error: float) -> tuple[str, str]:

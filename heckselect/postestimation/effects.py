@@ -20,6 +20,7 @@ from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
 from heckselect.postestimation.render import Section, Summary
+from heckselect.postestimation.shared_text import with_shared_text
 
 _PLACES = {
     "overall": "the observed values",
@@ -52,16 +53,38 @@ class MarginalEffects:
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
+    @with_shared_text
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The effects with standard errors, tests and intervals."""
+        """The effects with standard errors, tests and intervals.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        DataFrame
+            The columns are `estimate`, `std_err`, `z`, `pvalue`, `lower` and `upper`.
+        """
         effects, errors = self.margeff, self.margeff_se
         z = effects / errors.where(errors > 0)
         lower, upper = interval(effects.to_numpy(), errors.to_numpy(), alpha, "real")
         columns = {"estimate": effects, "std_err": errors, "z": z, "pvalue": 2 * ndtr(-z.abs())}
         return pd.DataFrame(columns | {"lower": lower, "upper": upper})
 
+    @with_shared_text
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The table, with `as_text`, `as_html` and `as_latex`."""
+        """The effects as a table.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        Summary
+            It prints as text, shows as HTML in a notebook, and has `as_latex()`.
+        """
         table = self.summary_frame(alpha)
         groups: dict[str, list[tuple[str, ...]]] = {}
         for key, cells in zip(table.index, format_rows(table), strict=True):

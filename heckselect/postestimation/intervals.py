@@ -12,11 +12,18 @@ from heckselect.numerics.types import Integers
 from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
+from heckselect.postestimation.shared_text import with_shared_text
 
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """Predictions and their delta-method standard errors, each laid out as `predict` does."""
+    """Predictions with their uncertainty.
+
+    Attributes
+    ----------
+    predicted, se
+        The predictions and their delta-method standard errors, each laid out as `predict` does.
+    """
 
     predicted: pd.Series | pd.DataFrame
     se: pd.Series | pd.DataFrame
@@ -25,10 +32,20 @@ class Prediction:
     def __repr__(self) -> str:
         return repr(self.summary_frame())
 
+    @with_shared_text
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """`mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`, above any domains and levels.
+        """The predictions with standard errors and intervals.
 
         Intervals for probabilities stay inside (0, 1), and those for positive values above 0.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`, above any domains and levels.
         """
         bounds = interval(self.predicted.to_numpy(), self.se.to_numpy(), alpha, self._bounds)
         lower, upper = (0 * self.predicted + bound for bound in bounds)

@@ -1,10 +1,10 @@
 """How the fit changes as ρ is held at one value after another."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from heckselect.errors import HeckselectError, warn
 from heckselect.estimation.climb import Restriction, climb
@@ -17,6 +17,7 @@ from heckselect.numerics.newton import Maximum
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats, Integers
 from heckselect.postestimation.inference import critical_value
+from heckselect.postestimation.shared_text import with_shared_text
 
 _GRID = np.r_[-0.99, np.linspace(-0.95, 0.95, 39).round(2), 0.99]
 _EDGE = float(np.arctanh(0.9999))
@@ -84,8 +85,19 @@ class Profile:
         return fit.has_likelihood_ratios and fit.options.fixed_rho is None
 
     @numerics
+    @with_shared_text
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The values around the estimate that a likelihood-ratio test does not reject."""
+        """The values around the estimate that a likelihood-ratio test does not reject.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        tuple of float
+            The lower and the upper bound of ρ. One that the data do not give is −1 or 1.
+        """
         from scipy.optimize import brentq  # slow to import
 
         if not self.has_interval:
@@ -119,7 +131,7 @@ class Profile:
         return bounds[0], bounds[1]
 
 
-def profile_rho(fit: Fit, values: Any, domains: list[int]) -> Profile:
+def profile_rho(fit: Fit, values: ArrayLike | None, domains: list[int]) -> Profile:
     sample, layout = fit.sample, fit.sample.layout
     if layout.n_indices > 1 or sample.truncated:
         raise HeckselectError(

@@ -45,7 +45,25 @@ class Section:
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """Prints as text, shows as HTML in a notebook, and converts with the `as_` methods."""
+    """A table that prints as text, shows as HTML in a notebook, and converts to LaTeX.
+
+    Attributes
+    ----------
+    title
+        The first line.
+    alerts
+        What is wrong with the fit. They stand at the top.
+    left, right
+        The two halves of the header, as pairs of a label and a value.
+    columns
+        The titles of the columns of numbers.
+    sections
+        The groups of rows, such as each equation.
+    tests
+        Pairs of a test's name and its result.
+    notes
+        The paragraphs under the table.
+    """
 
     title: str
     alerts: tuple[str, ...] = ()

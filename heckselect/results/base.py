@@ -21,6 +21,7 @@ from heckselect.postestimation.info import FitInfo, LikelihoodStatistics, ModelI
 from heckselect.postestimation.logarithms import Exponentiation
 from heckselect.postestimation.prediction import Indices, Target, domain_numbers, predict
 from heckselect.postestimation.render import Summary
+from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.summary import summarize
 from heckselect.results.tables import TableProtocols, tidy
 from heckselect.storage.file import write
@@ -202,29 +203,72 @@ class SelectionResults(TableProtocols, ABC):
         return self._inference.table(alpha=0.05).iloc[self._parameters.layout.shared.start :]
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance of `params`."""
+        """The covariance of `params`.
+
+        Returns
+        -------
+        DataFrame
+            It is NaN for a parameter that has no standard error.
+        """
         size, names = len(self._names), self._names
         return pd.DataFrame(
             self._parameters.covariance[:size, :size], names.copy(), names.copy(), copy=False
         )
 
+    @with_shared_text
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Lower and upper bounds, in columns 0 and 1."""
+        """Confidence intervals for `params`.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        DataFrame
+            The lower and upper bounds, in columns 0 and 1.
+        """
         return pd.DataFrame(
             self._inference.intervals(alpha)[: len(self._names)], self._names.copy()
         )
 
+    @with_shared_text
     def t_test(self, r_matrix: Any) -> "ContrastResults":
-        """Test each linear hypothesis: text such as "rho[A] = rho[B]", a matrix R, or (R, q)."""
+        """Test each linear hypothesis by itself, with a z test.
+
+        Parameters
+        ----------
+        {hypothesis}
+
+        Returns
+        -------
+        ContrastResults
+            As in statsmodels, with `effect`, `sd`, `pvalue` and `conf_int()`.
+        """
         from heckselect.postestimation.contrasts import ZTests
 
         self._require_testable(r_matrix)
         return ZTests(self._inference, r_matrix)
 
+    @with_shared_text
     def wald_test(
         self, r_matrix: Any, *, use_f: bool = False, scalar: bool = True
     ) -> "ContrastResults":
-        """Test linear hypotheses jointly, by χ². They are written as for `t_test`."""
+        """Test linear hypotheses jointly, by χ².
+
+        Parameters
+        ----------
+        {hypothesis}
+        use_f
+            Makes it an F test.
+        scalar
+            False gives the statistic as a 1 × 1 array, as older statsmodels did.
+
+        Returns
+        -------
+        ContrastResults
+            As in statsmodels, with `statistic` and `pvalue`.
+        """
         from heckselect.postestimation.contrasts import wald_test
 
         self._require_testable(r_matrix)
@@ -234,16 +278,42 @@ class SelectionResults(TableProtocols, ABC):
             test.statistic = np.array([[test.statistic]])
         return test
 
+    @with_shared_text
     def f_test(self, r_matrix: Any) -> "ContrastResults":
-        """`wald_test` as an F test."""
+        """`wald_test` as an F test.
+
+        Parameters
+        ----------
+        {hypothesis}
+
+        Returns
+        -------
+        ContrastResults
+            As in statsmodels, with `statistic` and `pvalue`.
+        """
         return self.wald_test(r_matrix, use_f=True)
 
+    @with_shared_text
     def summary(self, alpha: float = 0.05, **unknown: object) -> Summary:
-        """The fit as a table. Print it, show it in a notebook, or call its `as_latex()`."""
+        """The fit as a table.
+
+        After "mle", the first call also refits, for the likelihood-ratio test and to look for
+        other maxima.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        Summary
+            It prints as text, shows as HTML in a notebook, and has `as_latex()`.
+        """
         check_keywords("summary", unknown, ("alpha",))
         return summarize(self._info, self._fit, self._inference, self._statistics, alpha)
 
     @numerics
+    @with_shared_text
     def predict(
         self,
         data: Any = None,
@@ -259,20 +329,21 @@ class SelectionResults(TableProtocols, ABC):
 
         Parameters
         ----------
-        data
-            New data, or None for all rows of the estimation data. A model built from arrays
-            takes the matrix that `which` needs, or the pair `(exog, exog_select)`.
-        which
-            "population" is E[y | x], or the class probabilities, with selection removed.
-            "conditional" and "unselected" are the same inside and outside `domain`. "expected"
-            is P(selected) times "conditional". "selection" is Φ(g), "mills" is φ(g)/Φ(g), and
-            "linear" is the index f.
-        domain
-            A domain's name. Without one, a model with several gives a column for each.
-        exponentiate
-            For an outcome that is a natural logarithm, predicts the mean of exp(outcome). After
-            "twostep" or "pooled" that is by smearing, and otherwise by the formula for normal
-            errors. The exponential of a predicted logarithm is too small.
+        {new_data}
+        {prediction}
+
+        Returns
+        -------
+        Series or DataFrame
+            On the index of `data`, with a column for each domain and class if there are several.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> drawn = hs.simulate.domains(20_000)
+        >>> res = hs.heckman(drawn.formula, drawn.data).fit("mle")
+        >>> round(float(res.predict({"x1": 0, "x2": 0})[0]), 1)
+        0.5
         """
         check_keywords("predict", unknown, ("data", "which", "domain", "exponentiate"))
         target = self._target(which, domain, exponentiate)
@@ -305,7 +376,18 @@ class SelectionResults(TableProtocols, ABC):
         return _residuals(y, self.fittedvalues)
 
     def selection_overlap(self, domain: Hashable = None) -> pd.DataFrame:
-        """For each row used: its `probability` of selection, if it is a `member`, its `weight`."""
+        """How likely each row was to be selected, beside whether it was.
+
+        Parameters
+        ----------
+        domain
+            A domain's name, where there are several.
+
+        Returns
+        -------
+        DataFrame
+            For each row used, its `probability`, whether it is a `member`, and its `weight`.
+        """
         if domain is None and len(self.domains) > 1:
             raise HeckselectError(f"Choose a `domain`: {listing(self.domains)}.")
         rows, (k,) = self._dataset.rows, domain_numbers(self._parameters.layout, domain)
@@ -325,12 +407,32 @@ class SelectionResults(TableProtocols, ABC):
 
     get_prediction = get_margeff = profile_rho = diagnostics = compare_uncorrected = _only_linear
 
+    @with_shared_text
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """One row per parameter and λ, with its equation, domain, level and term in columns."""
+        """The estimates as one long table.
+
+        Parameters
+        ----------
+        {alpha}
+
+        Returns
+        -------
+        DataFrame
+            One row per parameter and λ, with its equation, domain, level and term in columns.
+        """
         return tidy(self._inference, alpha)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the result to a file that `heckselect.load` reads. It holds no row of data."""
+        """Write the result to a file that `heckselect.load` reads. It holds no row of data.
+
+        After "mle", call `summary()` first if the loaded summary should have the likelihood-ratio
+        test and the search for other maxima. `save` does not run them.
+
+        Parameters
+        ----------
+        path
+            The file. An older one is replaced only once the new one is whole.
+        """
         write(self._record(), path)
 
     def _record_with(

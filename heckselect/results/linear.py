@@ -34,6 +34,7 @@ from heckselect.postestimation.intervals import Prediction, predict_with_errors
 from heckselect.postestimation.logarithms import Exponentiation
 from heckselect.postestimation.prediction import LinearIndices, domain_numbers
 from heckselect.postestimation.profile import Profile, profile_rho
+from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.base import Model, SelectionResults
 from heckselect.storage.record import Record
 
@@ -60,6 +61,7 @@ class LinearResults(SelectionResults):
     _indices: LinearIndices
 
     @numerics
+    @with_shared_text
     def get_prediction(
         self,
         data: Any = None,
@@ -69,7 +71,26 @@ class LinearResults(SelectionResults):
         exponentiate: bool = False,
         **unknown: object,
     ) -> Prediction:
-        """`predict`, with standard errors and intervals in the result's `summary_frame()`."""
+        """`predict`, with delta-method standard errors and intervals.
+
+        Parameters
+        ----------
+        {new_data}
+        {prediction}
+
+        Returns
+        -------
+        Prediction
+            Its `summary_frame()` has the intervals.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> drawn = hs.simulate.domains(20_000)
+        >>> res = hs.heckman(drawn.formula, drawn.data).fit("mle")
+        >>> res.get_prediction(drawn.data.head(3)).summary_frame().columns.tolist()
+        ['mean', 'mean_se', 'mean_ci_lower', 'mean_ci_upper']
+        """
         check_keywords("get_prediction", unknown, ("data", "which", "domain", "exponentiate"))
         self._require_convergence()
         target, strict = self._target(which, domain, exponentiate), data is not None
@@ -78,6 +99,7 @@ class LinearResults(SelectionResults):
         )
 
     @numerics
+    @with_shared_text
     def get_margeff(
         self,
         which: str = "population",
@@ -97,8 +119,7 @@ class LinearResults(SelectionResults):
 
         Parameters
         ----------
-        which, domain, exponentiate
-            The prediction that the effects are on, as in `predict`.
+        {prediction}
         at
             "overall" leaves the variables as observed. "mean" and "median" hold the continuous
             ones there. A dict holds those that it names. The rest are averaged over.
@@ -107,6 +128,20 @@ class LinearResults(SelectionResults):
         data, weights
             The rows to average over, and their weights or the name of a column of them. By
             default, the rows and weights of the fit.
+
+        Returns
+        -------
+        MarginalEffects
+            The effects on the prediction `which`, with their standard errors.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> drawn = hs.simulate.domains(20_000)
+        >>> res = hs.heckman(drawn.formula, drawn.data).fit("mle")
+        >>> effect = res.get_margeff().margeff["x1"]
+        >>> bool(abs(effect - res.params["outcome.x1"]) < 1e-9)
+        True
         """
         check_keywords(
             "get_margeff",
@@ -149,7 +184,17 @@ class LinearResults(SelectionResults):
 
 
 class HeckmanResults(LinearResults):
-    """What `fit` returns for a model with linear indices."""
+    """What `fit` returns for a model with linear indices.
+
+    Intervals and tests for ρ are made on atanh ρ, and intervals for σ on log σ.
+
+    Attributes
+    ----------
+    model
+        The model that was fitted. Its `fit` can be called again, with other options.
+    use_t
+        Always False, since tests and intervals use the normal distribution.
+    """
 
     model: LinearModel
 
@@ -229,10 +274,22 @@ class HeckmanResults(LinearResults):
 
     @numerics
     def profile_rho(self, values: ArrayLike | None = None, domain: Hashable = None) -> Profile:
-        """Refit with ρ held at each of `values`: that of `domain`, or all domains' together.
+        """Refit with ρ held at one value after another.
 
         After `fit("twostep")` or `fit("sequential")` the probits stay as they are. After `fit()`
         with no method named, the profile is that of the full likelihood.
+
+        Parameters
+        ----------
+        values
+            The values of ρ, inside (−1, 1). By default 41 of them, from −0.99 to 0.99.
+        domain
+            The domain whose ρ is held. By default all are held together.
+
+        Returns
+        -------
+        Profile
+            The likelihood and the parameters at each value.
         """
         run = self._run
         if run.choice.is_default and self.method == "twostep":
@@ -241,7 +298,13 @@ class HeckmanResults(LinearResults):
 
     @numerics
     def diagnostics(self) -> Diagnostics:
-        """Tests of selection and normality, the strength of identification, the plain fit."""
+        """Tests of selection and normality, the strength of identification, the plain fit.
+
+        Returns
+        -------
+        Diagnostics
+            It prints as one table, and holds three data frames.
+        """
         self._require_convergence()
         selection = self._indices.selection_design
         return diagnose(
@@ -250,7 +313,13 @@ class HeckmanResults(LinearResults):
 
     @numerics
     def compare_uncorrected(self) -> pd.DataFrame:
-        """The outcome equation beside the fit that ignores selection, with standard errors."""
+        """The outcome equation beside the fit that ignores selection.
+
+        Returns
+        -------
+        DataFrame
+            The `corrected` and `uncorrected` coefficients, each with its standard error.
+        """
         return compare_with_uncorrected(self._parameters, self._run)
 
     @property

@@ -1,0 +1,111 @@
+"""Parameters that several docstrings describe. A line `{name}` in one stands for the text here."""
+
+import re
+import textwrap
+from typing import TypeVar
+
+Documented = TypeVar("Documented")
+
+_TEXTS = {
+    "alpha": """
+alpha
+    One less the intervals' coverage: 0.05 gives 95%.
+""",
+    "hypothesis": """
+r_matrix
+    Linear hypotheses: text such as "rho[A] = rho[B]", a list of such texts, a matrix R for
+    R b = 0, or a pair (R, q) for R b = q.
+""",
+    "new_data": """
+data
+    New data, or None for all rows of the estimation data. A model built from arrays
+    takes the matrix that `which` needs, or the pair `(exog, exog_select)`.
+""",
+    "prediction": """
+which
+    "population" is E[y | x], or the class probabilities, with selection removed.
+    "conditional" and "unselected" are the same inside and outside `domain`. "expected"
+    is P(selected) times "conditional". "selection" is Φ(g), "mills" is φ(g)/Φ(g), and
+    "linear" is the index f.
+domain
+    A domain's name. Without one, a model with several gives the result for each.
+exponentiate
+    For an outcome that is a natural logarithm, takes the mean of exp(outcome). After
+    "twostep" or "pooled" that is by smearing, and otherwise by the formula for normal
+    errors. The exponential of a predicted logarithm is too small.
+""",
+    "arrays": """
+endog, exog
+    The outcome and its regressors, for all rows. Values on unselected rows are ignored.
+    No constant is added.
+selection
+    A 0/1 indicator, a domain label per row, one indicator column per domain, or None to
+    select the rows that have an outcome.
+exog_select
+    The regressors of the selection equation.
+""",
+    "formula": """
+formula
+    Both equations, as in `"y ~ x1 + x2 | selected ~ x2 + z"`. The left of the selection
+    equation is a 0/1 indicator, a column of domain labels, `s1 + s2` for one indicator per
+    domain, or nothing for the rows that have an outcome.
+data
+    A pandas, Polars or Dask data frame, with the unselected rows too.
+""",
+    "model_options": """
+weights, freq_weights
+    Sampling weights, and counts of repeated rows: one value per row or, with a formula,
+    a column's name.
+missing
+    "drop" leaves incomplete rows out and counts them. "raise" refuses them.
+likelihood
+    "censored" uses the unselected rows. "truncated", for a continuous outcome, conditions on
+    selection. If one is stated, `fit()` maximises it.
+""",
+    "axes": """
+ax
+    The matplotlib axes to draw on. By default, those of a new figure.
+""",
+    "estimator": """
+hidden
+    None for linear indices, or the widths of the networks' layers, such as (64, 64).
+selection_only
+    Columns of X, by name or position, that bear on selection but not on the outcome.
+method
+    As for the model's own `fit`. By default a linear model chooses from the data, and a
+    neural one takes "twostep".
+fit_options
+    A dict of further keywords for the model's own `fit`.
+random_state
+    Seeds the networks.
+""",
+    "features": """
+X
+    The features, with one row for each unit.
+""",
+    "outcomes": """
+y
+    The outcome, which is missing on unselected rows.
+""",
+    "groups": """
+groups
+    Each row's domain. Without it, the rows with an outcome are one domain.
+""",
+    "sample_weight": """
+sample_weight
+    One weight for each row.
+""",
+}
+_PLACEHOLDER = re.compile(r"^( *)\{(\w+)\}$", re.MULTILINE)
+
+
+def filled(docstring: str) -> str:
+    return _PLACEHOLDER.sub(
+        lambda line: textwrap.indent(_TEXTS[line[2]].strip(), line[1]), docstring
+    )
+
+
+def with_shared_text(documented: Documented) -> Documented:
+    """Fill in the docstring of a function or a class."""
+    documented.__doc__ = filled(documented.__doc__ or "")
+    return documented
