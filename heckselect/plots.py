@@ -1,7 +1,7 @@
 """Plots of a fit. Each takes matplotlib axes, or makes them, and returns them."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # these load matplotlib and torch
 
 __all__ = ["coefficients", "history", "overlap", "profile", "rho"]
 
-_GUIDE = {"color": "0.5", "linewidth": 0.8}
+_GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8}
 
 
 @with_shared_text

@@ -15,12 +15,13 @@ from heckselect.formula.variables import Variable, describe_variables
 from heckselect.numerics.types import Booleans, Floats
 from heckselect.postestimation.averages import Averages
 from heckselect.postestimation.cells import column_titles, format_rows
-from heckselect.postestimation.changes import Change, Variables
+from heckselect.postestimation.changes import Change, Derivative, Shifts, Steps, Variables
 from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
 from heckselect.postestimation.render import Section, Summary
 from heckselect.postestimation.shared_text import with_shared_text
+from heckselect.postestimation.shifts import LevelAverages
 
 _PLACES = {
     "overall": "the observed values",
@@ -200,8 +201,15 @@ def marginal_effects(
 
 def _estimates(averages: Averages, changes: Sequence[Change]) -> tuple[Floats, Floats]:
     """One domain's effects and their standard errors, each as (labels, effects)."""
+    derivatives = averages.of_derivatives([own for own in changes if isinstance(own, Derivative)])
     effects, errors = [], []
-    for change, (values, gradients) in zip(changes, averages.effects(changes), strict=True):
+    for change in changes:
+        if isinstance(change, Shifts):
+            values, gradients = LevelAverages(averages, change).effects()
+        elif isinstance(change, Steps):
+            values, gradients = averages.of_steps(change)
+        else:
+            values, gradients = next(derivatives)
         coverage = 1.0
         if change.movable is not None:
             coverage = averages.shares[averages.rows & change.movable].sum()

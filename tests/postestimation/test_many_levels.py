@@ -54,7 +54,7 @@ def sparse_fit():
 
 def test_sparse_effects_are_differences_in_predictions(sparse_fit, monkeypatch):
     res, data = sparse_fit
-    monkeypatch.setattr(averages.Averages, "_of_steps", lambda *_: pytest.fail("level by level"))
+    monkeypatch.setattr(averages.Averages, "of_steps", lambda *_: pytest.fail("level by level"))
     effects = res.get_margeff("expected").margeff
     for level in (1, 57, 109):
         ends = [res.predict(data.assign(a=a), "expected").mean() for a in (level, 0)]
