@@ -31,9 +31,10 @@ def test_shifts_equal_a_design_for_each_level(outcome, monkeypatch):
     data = with_factor(outcome, 1500 if outcome == "multinomial" else 6000, 11)
     data["a"] = "level " + data["a"].astype(str)
     res = MODELS[outcome](BOTH, data, weights="w").fit("twostep")
+    rows = data[:60] if outcome == "multinomial" else None  # its probabilities are slow
     for which in ("population", "conditional", "unselected", "expected", "mills", "linear"):
-        assert_shifts_equal_steps(res, monkeypatch, which, variables="a")
-    assert_shifts_equal_steps(res, monkeypatch, "expected", at="mean", variables="a")
+        assert_shifts_equal_steps(res, monkeypatch, which, variables="a", data=rows)
+    assert_shifts_equal_steps(res, monkeypatch, "expected", at="mean", variables="a", data=rows)
     if outcome == "continuous":
         assert_shifts_equal_steps(res, monkeypatch, "expected", exponentiate=True)
 

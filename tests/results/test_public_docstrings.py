@@ -53,7 +53,7 @@ PUBLIC = {getattr(own, "__qualname__", own.__name__): own for own in public_obje
 def test_a_docstring_describes_every_parameter(name):
     text = inspect.cleandoc(PUBLIC[name].__doc__ or "")
     assert text and not re.search(r"^\{\w+\}$", text, re.M)
-    entries = re.findall(r"^(\w+(?:, \w+)*)\n    \S", text, re.M)
+    entries = re.findall(r"^(\w+(?:, \w+)*)(?: : .*)?\n    \S", text, re.M)
     assert set(parameters(PUBLIC[name])) <= set(", ".join(entries).split(", "))
 
 
