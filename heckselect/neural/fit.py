@@ -29,7 +29,7 @@ from heckselect.neural.stages import Stages
 from heckselect.neural.training import Trained, pass_size
 from heckselect.numerics.types import Booleans, Floats, Integers
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.info import Findings, FitInfo
+from heckselect.postestimation.info import FitInfo, LikelihoodStatistics
 
 if TYPE_CHECKING:
     from heckselect.neural.model import NeuralHeckman
@@ -77,7 +77,9 @@ def fit_networks(
         alerts=tuple(alerts),
         notes=(*weakly_identified(parameters), _origin_note(refit, refitted, settings)),
     )
-    findings = Findings(math.nan if refitted is None else refitted.llf, math.nan, math.nan)
+    findings = LikelihoodStatistics(
+        math.nan if refitted is None else refitted.llf, math.nan, math.nan
+    )
     history = _history(parameters.layout, trained, stages.spread)
     indices = NeuralIndices(f, g, model.shares_inputs)
     return NeuralResults(model, fit, parameters, indices, findings, history)

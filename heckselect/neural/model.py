@@ -219,6 +219,7 @@ class NeuralHeckman:
 
     @cached_property
     def info(self) -> ModelInfo:
+        """The names, counts and notes that a summary reports of the model."""
         layout = replace(self.sample.layout, outcome_columns=(), selection_columns=())
         info = ModelInfo.of(
             self.dataset, layout, self.sample.totals.counts, self.formula, "censored"
@@ -231,6 +232,7 @@ class NeuralHeckman:
     @cached_property
     @numerics
     def exponentiation(self) -> Exponentiation:
+        """Whether the outcome can be a natural logarithm, as `exponentiate` needs."""
         return Exponentiation(objection_to(self.info, self.sample))
 
     def fit(

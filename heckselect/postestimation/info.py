@@ -121,6 +121,3 @@ class LikelihoodStatistics:
     bic: float
     tests: tuple[ChiSquared, ...] = ()
     notes: tuple[str, ...] = ()
-
-
-Findings = LikelihoodStatistics  # as neural/fit.py imports it

@@ -9,7 +9,7 @@ from input_cases import MODELS, partitioned
 
 import heckselect as hs
 from heckselect.storage.checks import RefusedError, check_state
-from heckselect.storage.results import results_to_state
+from heckselect.storage.record import record_to_state
 
 SELECTION = "s ~ x1 + z1"
 
@@ -265,7 +265,7 @@ def test_what_is_still_refused(data):
     "damage", [{"positions": (9,)}, {"names": ()}, {"weights": np.zeros((1, 5))}]
 )
 def test_a_damaged_omission_is_refused(data, damage):
-    state = results_to_state(fit_omitting(hs.heckman(f"y ~ f + m | {SELECTION}", data)))
+    state = record_to_state(fit_omitting(hs.heckman(f"y ~ f + m | {SELECTION}", data))._record())
     check_state(state)
     state["designs"][0]["omission"] |= damage
     with pytest.raises(RefusedError, match="omitted columns"):

@@ -34,6 +34,7 @@ def test_saved_results_are_the_same_in_a_new_process(tmp_path):
     new.to_parquet(tmp_path / "new.parquet")
     for outcome, build in builders.items():
         res = build(RICH, rich_sample(outcome)).fit()
+        res.summary()  # so that its refits are saved
         res.save(tmp_path / outcome)
         effects = res.get_margeff("expected", data=new).margeff_se.tolist()
         expected.append(
