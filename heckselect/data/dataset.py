@@ -1,5 +1,6 @@
 """What a formula or a set of arrays becomes: checked rows, ready to be cut into blocks."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
@@ -12,12 +13,13 @@ from heckselect.data.limits import ModelSize
 from heckselect.data.omission import Omission
 from heckselect.data.rows import Rows
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, listing
+from heckselect.errors import HeckselectError, count, listing, warn
 from heckselect.numerics.mixed import DesignMatrix, Mixed
 from heckselect.numerics.types import Booleans, Floats, Integers
 
 OUTCOME, SELECTION = "the outcome equation", "the selection equation"
 _CHUNK_ROWS, _CHUNK_CELLS = 16_384, 4_000_000
+_MANY_UNSEEN = 0.01  # of the rows
 T = TypeVar("T")
 
 
@@ -196,9 +198,21 @@ def refuse_domain_effects(selection_in_outcome: tuple[str, ...]) -> None:
     if selection_in_outcome:
         raise HeckselectError(
             f"The domains depend on {listing(selection_in_outcome)}, which is also a regressor in "
-            f"{OUTCOME}. That is an endogenous-treatment or switching model, and the default "
-            f"estimators would give it a biased effect. Remove it from {OUTCOME} or, if each "
-            'domain is meant to have its own intercept, name a method, such as fit("twostep").'
+            f"{OUTCOME}. That is an endogenous-treatment or switching model, and this "
+            f"estimator would give it a biased effect. Remove it from {OUTCOME} or, if each "
+            'domain is meant to have its own intercept, use fit("twostep") or fit("mle").'
+        )
+
+
+def warn_of_unseen_outcomes(dataset: Dataset, n_used: float) -> None:
+    """A pool needs no correction only if the rows that were dropped from it are like the others."""
+    names = {dataset.outcome_name, *re.findall(r"\w+", dataset.outcome_name)}
+    n_unseen = sum(dataset.rows.dropped.get(f"missing {name}", 0) for name in names)
+    if n_unseen > _MANY_UNSEEN * n_used:
+        warn(
+            f"{count(n_unseen)} in a domain have no outcome and were dropped, so the fit describes "
+            "only those that have one. If the outcome is missing selectively, put those rows in "
+            "no domain, so that they count as unselected."
         )
 
 

@@ -13,7 +13,7 @@ from heckselect.numerics.progress import count_pass
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Booleans, Floats, Integers, Positions
 
-Sums = tuple[Any, ...]  # numbers, arrays, or anything else that adds
+Sums = tuple[Any, ...]  # numbers, arrays, anything else that adds, and tuples of these
 
 
 @dataclass(frozen=True)
@@ -154,4 +154,6 @@ class LocalBlocks:
 
 
 def add(left: Sums, right: Sums) -> Sums:
-    return tuple(a + b for a, b in zip(left, right, strict=True))
+    """Element by element. Tuples may nest, and named ones keep their names."""
+    sums = (add(a, b) if isinstance(a, tuple) else a + b for a, b in zip(left, right, strict=True))
+    return getattr(left, "_make", tuple)(sums)

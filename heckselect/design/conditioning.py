@@ -115,7 +115,7 @@ def column_squares(block: Block) -> Sums:
 
 
 def find_basis(
-    raw: Blocks, grams: tuple[Matrix, Matrix], weights: Sizes, layout: Layout, outcome_name: str
+    raw: Blocks, grams: Sums, weights: Sizes, layout: Layout, outcome_name: str
 ) -> Basis:
     """Raises `CollinearError` with all the columns to omit, of both equations."""
     columns = OutcomeColumns.of(layout)

@@ -1,7 +1,7 @@
 """Copy a dataset's rows into blocks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from heckselect.data.dataset import Dataset
 from heckselect.design.blocks import Block, LocalBlocks, Sums, add
 from heckselect.design.conditioning import Basis, OutcomeColumns, column_squares, gram_matrices
 from heckselect.design.layout import Layout
-from heckselect.design.totals import block_totals
+from heckselect.design.totals import Totals, block_totals
 from heckselect.numerics.mixed import DesignMatrix
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Floats, Integers, Positions
@@ -29,6 +29,21 @@ class _Share(NamedTuple):
     y: Floats
 
 
+class _Place(NamedTuple):
+    """A block to be filled. x or z is None where its design is sparse."""
+
+    number: int
+    share: _Share
+    x: Floats | None
+    z: Floats | None
+
+
+class Built(NamedTuple):
+    blocks: LocalBlocks
+    sums: Sums  # of x, and of z
+    totals: Totals
+
+
 @dataclass(frozen=True)
 class Cutter:
     dataset: Dataset
@@ -36,34 +51,43 @@ class Cutter:
     y: Floats  # of the selected rows, as the family codes them
     groups: Integers | None = None  # a number for each row; a group's rows share a block
 
-    def cut(
-        self, stride: int = 1, basis: Basis | None = None, *, with_sums: bool = True
-    ) -> tuple[LocalBlocks, Sums]:
-        """Raw blocks of every `stride`th row, with their `gram_matrices` and `block_totals`.
+    def raw(self) -> list[Block]:
+        return [self._block(*place) for place in self._places(stride=1)]
 
-        Given a basis, conditioned blocks, with `column_squares` in place of the Gram matrices.
-        """
-        shares, n_levels = list(self._shares(stride)), len(self.layout.family.levels)
-        stores = self._stores(shares)
+    def raw_with_grams(self, stride: int = 1) -> Built:
+        """Of every `stride`th row, with their `gram_matrices`."""
 
-        def make(number: int) -> tuple[Block, Sums]:
-            share, (x, z) = shares[number], stores[number]
-            if basis is None:
-                block = self._block(number, share, x, z)
-                sums = gram_matrices(block) if with_sums else ()
-            else:
-                assert x is not None and z is not None
-                raw = self._block(number, share, np.empty_like(x), np.empty_like(z))
-                block = basis.condition(raw, whole := replace(raw, x=x, z=z))
-                sums = column_squares(whole)
-            return block, sums + block_totals(n_levels, block)
+        def make(place: _Place) -> tuple[Block, Sums]:
+            block = self._block(*place)
+            return block, gram_matrices(block)
+
+        return self._built(make, stride)
+
+    def conditioned(self, basis: Basis) -> Built:
+        """With their `column_squares`. The raw columns last only as long as their block's turn."""
+
+        def make(place: _Place) -> tuple[Block, Sums]:
+            number, share, x, z = place
+            assert x is not None and z is not None
+            raw = self._block(number, share, np.empty_like(x), np.empty_like(z))
+            whole = replace(raw, x=x, z=z)
+            return basis.condition(raw, whole), column_squares(whole)
+
+        return self._built(make, stride=1)
+
+    def _built(self, make: Callable[[_Place], tuple[Block, Sums]], stride: int) -> Built:
+        n_levels = len(self.layout.family.levels)
+
+        def with_totals(place: _Place) -> tuple[Block, Sums]:
+            block, sums = make(place)
+            return block, (sums, block_totals(n_levels, block))
 
         blocks, total = [], None
-        for block, sums in threaded_map(make, range(len(shares))):  # Gram matrices are large
+        for block, sums in threaded_map(with_totals, self._places(stride)):
             blocks.append(block)
-            total = sums if total is None else add(total, sums)
+            total = sums if total is None else add(total, sums)  # Gram matrices are large
         assert total is not None
-        return LocalBlocks(blocks), total
+        return Built(LocalBlocks(blocks), *total)
 
     def _shares(self, stride: int) -> Iterator[_Share]:
         rows = self.dataset.rows
@@ -84,8 +108,9 @@ class Cutter:
             is_here = of_selected == i
             yield _Share(selected[is_here], unselected[of_unselected == i], y[is_here])
 
-    def _stores(self, shares: list[_Share]) -> list[tuple[Floats | None, Floats | None]]:
-        """Room for each block's dense x and z, in one allocation each, which gets large pages."""
+    def _places(self, stride: int) -> list[_Place]:
+        """All blocks' dense x share one allocation, which gets large pages. So do their z."""
+        shares = list(self._shares(stride))
         x_sizes = [len(share.selected) for share in shares]
         z_sizes = [len(share.selected) + len(share.unselected) for share in shares]
         x_width = OutcomeColumns.of(self.layout).width
@@ -93,10 +118,9 @@ class Cutter:
         dataset, may_be_sparse = self.dataset, self.layout.is_sparse
         x_store = _pieces(x_width, x_sizes, may_be_sparse and dataset.outcome.design.is_sparse)
         z_store = _pieces(z_width, z_sizes, may_be_sparse and dataset.selection.design.is_sparse)
-        return list(zip(x_store, z_store, strict=True))
+        return list(map(_Place, range(len(shares)), shares, x_store, z_store))
 
     def _block(self, number: int, share: _Share, x: Floats | None, z: Floats | None) -> Block:
-        """Fills x and z. Where one is None, its design is sparse."""
         dataset, rows, columns = self.dataset, self.dataset.rows, OutcomeColumns.of(self.layout)
         positions = np.concatenate((share.selected, share.unselected))
         outcome: DesignMatrix

@@ -62,7 +62,7 @@ class Sample:
 
     def with_blocks(self, blocks: Blocks) -> "Sample":
         """The same model on other rows or weights, conditioned in the same way."""
-        totals = Totals.of(blocks.total(partial(block_totals, len(self.family.levels))))
+        totals = Totals(*blocks.total(partial(block_totals, len(self.family.levels))))
         return replace(self, blocks=blocks, totals=totals, pilot=None)
 
 
@@ -85,7 +85,7 @@ def build_sample(
         dataset.size.as_dense().refuse_beyond_memory()
     cutter = Cutter(dataset, layout, y, groups)
     return _with_pilot(cutter, truncated) or condition_sample(
-        layout, *cutter.cut(), dataset, truncated
+        layout, *cutter.raw_with_grams(), dataset, truncated
     )
 
 
@@ -103,13 +103,11 @@ def encode_response(dataset: Dataset, family_type: type[Family]) -> tuple[Family
 
 
 def condition_sample(
-    layout: Layout, raw: Blocks, sums: Sums, dataset: Dataset, truncated: bool
+    layout: Layout, raw: Blocks, grams: Sums, totals: Totals, dataset: Dataset, truncated: bool
 ) -> Sample:
     """Check and condition raw blocks, given their `gram_matrices` and `block_totals`."""
-    x_gram, z_gram, *sizes = sums
-    totals = Totals.of(tuple(sizes))
     refuse_unusable(totals, layout, dataset, truncated)
-    basis = find_basis(raw, (x_gram, z_gram), totals.weights, layout, dataset.outcome_name)
+    basis = find_basis(raw, grams, totals.weights, layout, dataset.outcome_name)
     has_sampling_weights = dataset.rows.weights is not None
     return Sample(
         layout, raw.apply(basis.condition), basis, totals, has_sampling_weights, truncated
@@ -127,11 +125,10 @@ def _with_pilot(cutter: Cutter, truncated: bool) -> Sample | None:
     if stride is None or cutter.groups is not None:
         return None
     try:
-        pilot = condition_sample(layout, *cutter.cut(stride), dataset, truncated)
+        pilot = condition_sample(layout, *cutter.raw_with_grams(stride), dataset, truncated)
     except HeckselectError:
         return None
-    blocks, (x_squares, z_squares, *sizes) = cutter.cut(basis=pilot.basis)
-    totals = Totals.of(tuple(sizes))
+    blocks, (x_squares, z_squares), totals = cutter.conditioned(pilot.basis)
     mean_squares = np.r_[x_squares / totals.weights.selected, z_squares / totals.weights.all]
     if not (np.abs(np.log10(mean_squares)) < 1).all():
         return None

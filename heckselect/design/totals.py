@@ -1,12 +1,12 @@
 """How much data there is, and the refusal of too little."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from heckselect.data.dataset import Dataset
 from heckselect.data.rows import describe_dropped
-from heckselect.design.blocks import Block, Sums
+from heckselect.design.blocks import Block
 from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError, count
 from heckselect.numerics.types import Floats
@@ -24,26 +24,24 @@ class Totals(NamedTuple):
     weights: Sizes  # and times their sampling weights
     levels: Floats  # the weight of each level of a discrete outcome
 
-    @classmethod
-    def of(cls, sums: Sums) -> Self:
-        """From the sum of `block_totals`."""
-        *sizes, levels = sums
-        rows, counts, weights = (Sizes(own[0], own[1], own[2:]) for own in sizes)
-        return cls(rows, counts, weights, levels)
 
+def block_totals(n_levels: int, block: Block) -> Totals:
+    def sizes(by_row: Floats) -> Sizes:
+        by_domain = np.array([by_row[rows].sum() for rows in block.members])
+        return Sizes(by_row.sum(), by_row[block.selected].sum(), by_domain)
 
-def block_totals(n_levels: int, block: Block) -> Sums:
-    parts = (slice(None), block.selected, *block.members)
-    rows = np.array([len(block.positions[part]) for part in parts], dtype=float)
-    counts, weights = (
-        rows if values is None else np.array([values[part].sum() for part in parts])
-        for values in (block.counts, block.weights)
-    )
+    by_domain = np.array([len(block.positions[rows]) for rows in block.members], dtype=float)
+    rows = Sizes(float(len(block.positions)), float(len(block.y)), by_domain)
     levels: Floats = np.zeros(0)
     if n_levels:
-        by_row = block.weigh(np.ones(len(block.y)), block.selected)
-        levels = np.bincount(block.y.astype(np.intp), by_row, n_levels)
-    return rows, counts, weights, levels
+        weights = block.weigh(np.ones(len(block.y)), block.selected)
+        levels = np.bincount(block.y.astype(np.intp), weights, n_levels)
+    return Totals(
+        rows=rows,
+        counts=rows if block.counts is None else sizes(block.counts),
+        weights=rows if block.weights is None else sizes(block.weights),
+        levels=levels,
+    )
 
 
 def refuse_unusable(totals: Totals, layout: Layout, dataset: Dataset, truncated: bool) -> None:

@@ -47,7 +47,7 @@ class MillsRegression:
     deltas: Floats  # each domain's Σδ
     weight: float  # of all memberships
     absent: Floats | None  # directions of β that no row bears on, as when a resample lacks a level
-    by_domain: list[CovarianceSums]  # empty for start values
+    by_domain: tuple[CovarianceSums, ...]  # empty for start values
 
     @cached_property
     def lambdas(self) -> Floats:
@@ -74,7 +74,7 @@ def mills_regression(
     sample: Sample, gamma: Floats, *, for_covariance: bool = False
 ) -> MillsRegression:
     sums = sample.blocks.total(partial(_block_sums, gamma, for_covariance))
-    x_by_x, x_by_others, among_others, deltas, *covariance_sums = sums
+    x_by_x, x_by_others, among_others, deltas, by_domain = sums
     floor, weight = FLAT * sample.totals.weights.selected, sample.totals.weights.by_domain.sum()
     absent = null_directions(x_by_x, floor)
     on_x = inverse(x_by_x, flat=absent, floor=floor) @ x_by_others
@@ -88,8 +88,6 @@ def mills_regression(
             "equation's regressors on the selected rows. Add a variable to the selection "
             "equation that predicts selection and is not in the outcome equation."
         )
-    size = len(CovarianceSums._fields)
-    starts = range(0, len(covariance_sums), size)
     return MillsRegression(
         x_by_x=x_by_x,
         x_by_mills=x_by_others[:, :-1],
@@ -99,13 +97,13 @@ def mills_regression(
         deltas=deltas,
         weight=weight,
         absent=absent,
-        by_domain=[CovarianceSums(*covariance_sums[start : start + size]) for start in starts],
+        by_domain=by_domain,
     )
 
 
 def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
     """Products of x and the others, which are m_1 … m_K and y. Then Σδ, and each domain's sums."""
-    n_domains, x_by_x, covariance_sums = len(gamma), 0, list[Matrix]()
+    n_domains, x_by_x, covariance_sums = len(gamma), 0, []
     x_by_others = np.zeros((len(block.x), n_domains + 1))
     among_others = np.zeros((n_domains + 1, n_domains + 1))
     deltas = np.empty(n_domains)
@@ -123,8 +121,8 @@ def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
         among_others[places, places] += weighted @ others.T
         deltas[k] = block.weigh(delta, rows).sum()
         if for_covariance:
-            covariance_sums += _covariance_sums(x, z, g, others, delta, weights)
-    return x_by_x, x_by_others, among_others, deltas, *covariance_sums
+            covariance_sums.append(_covariance_sums(x, z, g, others, delta, weights))
+    return x_by_x, x_by_others, among_others, deltas, tuple(covariance_sums)
 
 
 def _covariance_sums(

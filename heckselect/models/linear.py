@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from heckselect.data.arrays import dataset_from_arrays
 from heckselect.data.clusters import cluster_codes
 from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
-from heckselect.data.dataset import Dataset, refuse_domain_effects
+from heckselect.data.dataset import Dataset, refuse_domain_effects, warn_of_unseen_outcomes
 from heckselect.data.rows import RowOptions
 from heckselect.data.table import is_dask
 from heckselect.design.sample import Sample, build_sample
@@ -278,11 +278,13 @@ class SelectionModel:
         }
         if method is None:
             stated = [option for option, is_given in needs_likelihood.items() if is_given]
-            if not stated:
-                refuse_domain_effects(self.dataset.selection_in_outcome)
             choice = choose(sample, stated, self._names_an_exclusion)
         else:
             choice = Choice(method)
+        if choice.is_default or choice.method == "pooled":
+            refuse_domain_effects(self.dataset.selection_in_outcome)
+        if choice.method == "pooled":
+            warn_of_unseen_outcomes(self.dataset, sample.totals.rows.all)
         options = fit_options(
             sample, choice.method, maxiter, start_params, fix_rho, common_rho, search, check
         )

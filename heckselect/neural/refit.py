@@ -135,7 +135,7 @@ class Refit(TrainedModel):
         dataset = _with_columns(_restricted(self.dataset, trained_by >= 0), *columns)
         _, y = self.sample.family.encode(self.dataset.response, dataset.outcome_name)
         cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
-        blocks, _ = cutter.cut(basis=sample.basis)
+        blocks = cutter.conditioned(sample.basis).blocks
         trained, scores = sample.with_blocks(blocks), found.equations.scores
         (score,) = trained.blocks.total(lambda block: (block.weigh(scores(block)).sum(1),))
         return influence_map(sample, found) @ score * (sample.weight / trained.weight)

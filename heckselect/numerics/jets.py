@@ -96,7 +96,8 @@ class Jet:
 
 
 def pair_index(i: int, j: int, n_variables: int) -> int:
-    """The row of `RowTerms.second` for variables i ≤ j."""
+    """The row of `RowTerms.second` for variables i and j."""
+    i, j = min(i, j), max(i, j)
     return i * n_variables - i * (i - 1) // 2 + j - i
 
 

@@ -99,8 +99,7 @@ class BlockRecipe:
             return []
         groups = None if self.groups is None else _group_numbers(dataset, self.groups)
         cutter = Cutter(dataset, self.layout, self.coded_outcome(dataset), groups)
-        blocks, _ = cutter.cut(with_sums=False)
-        return [_renumbered(block, number) for block in blocks.blocks]
+        return [_renumbered(block, number) for block in cutter.raw()]
 
 
 def _group_numbers(dataset: Dataset, name: str) -> Integers:
@@ -209,15 +208,15 @@ def _sample(
 
     def describe(block: Block) -> Sums:
         own = [(block.number // _BLOCKS_PER_PARTITION, checksum(block))]  # lists add by joining
-        return (own, *gram_matrices(block), *block_totals(len(family.levels), block))
+        return own, gram_matrices(block), block_totals(len(family.levels), block)
 
-    by_block, *sums = DaskBlocks(partitions, recipe.blocks).total(describe)
+    by_block, grams, totals = DaskBlocks(partitions, recipe.blocks).total(describe)
     checksums: dict[int, Floats] = {}
     for number, own in by_block:
         checksums[number] = checksums.get(number, 0) + own
     recipe = replace(recipe, checksums=checksums)
     raw = DaskBlocks(partitions, recipe.blocks)
-    sample = condition_sample(layout, raw, tuple(sums), outline, truncated=False)
+    sample = condition_sample(layout, raw, grams, totals, outline, truncated=False)
     if stride := pilot_stride(layout, sample.totals.rows):
         sample = replace(sample, pilot=sample.with_blocks(sample.blocks.thinned(stride)))
     return recipe, sample

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from heckselect.data.dataset import Regressors, pieces
 from heckselect.design.layout import Parts
@@ -18,6 +19,7 @@ from heckselect.errors import warn
 from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.families.base import Range
 from heckselect.formula.design import FormulaDesign
+from heckselect.numerics.jets import pair_index
 from heckselect.numerics.mixed import DesignMatrix, Mixed
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Booleans, Floats, Integers, Matrix, Positions
@@ -114,7 +116,7 @@ class DomainPrediction:
 
     @property
     def _unit(self) -> float:
-        """The scale of f, and of the shared parameters."""
+        """The scale of f, and of the shared parameters that have units."""
         shared = zip(self.target.layout.family.shared, self._tail, strict=False)
         return next((value for own, value in shared if own.has_units), 1.0)
 
@@ -199,29 +201,31 @@ class DomainPrediction:
 
         The second ones are in (arguments, indices).
         """
-        outcome, d, tail = self.target.layout.family, self.target.layout.n_indices, self._tail
+        family, d = self.target.layout.family, self.target.layout.n_indices
         side = -1 if self.target.which == "unselected" else 1
-        f, g, free = indices[:d], side * indices[d], outcome.free_correlations(side * tail[-d:])
-        size = len(indices) + len(tail)
-        to_arguments = np.eye(size)
-        to_arguments[d, d] = side
-        to_arguments[-d:, -d:] = side * np.linalg.inv(outcome.natural_correlations(free)[1]).T
-        packed = np.zeros((size, size), dtype=np.intp)
-        packed[np.triu_indices(size)] = np.arange(size * (size + 1) // 2)
-        packed = np.maximum(packed, packed.T)[:, : d + 1]
+        f, g = indices[:d], side * indices[d]
+        shared = family.free_shared(self.coefficients.shared)
+        rho = family.free_correlations(side * self.coefficients.rho)
+        to_arguments = block_diag(  # from derivatives in the working values
+            np.eye(d),
+            side,
+            np.diag(1 / family.natural_shared(shared)[1]),
+            side * np.linalg.inv(family.natural_correlations(rho)[1]).T,
+        )
+        size = len(to_arguments)
+        packed = [[pair_index(i, j, size) for j in range(d + 1)] for i in range(size)]
         log_cdf, mills = (0, 0) if self.target.which == "expected" else log_cdf_and_mills(g)
 
         values, firsts, seconds = [], [], []
-        for code in range(len(outcome.levels)) if outcome.prediction_labels else [1]:
-            value, first, second = outcome.rows(
-                np.full(len(g), float(code)), f, g, tail[:-d], free, order
-            )
+        for code in range(len(family.levels)) if family.prediction_labels else [1]:
+            y = np.full(len(g), float(code))
+            value, first, second = family.rows(y, f, g, shared, rho, order)
             first = np.array(first, order="C")
             first[d] -= mills
             values.append(probability := np.exp(value - log_cdf))
             firsts.append(to_arguments @ first * probability)
             if order == 2:
-                second = second[packed] + first[:, None] * first[: d + 1]
+                second = second[np.array(packed)] + first[:, None] * first[: d + 1]
                 second[d, d] += mills * (mills + g)
                 second[:, d] *= side
                 seconds.append(np.tensordot(to_arguments, second, 1) * probability)
@@ -255,7 +259,8 @@ class DomainPrediction:
             if step.any():
                 np.divide(function(indices + step, tail) - base, step.sum(), out=slope)
         # Each ρ steps towards zero, which is always valid.
-        steps = size * np.r_[np.full(len(tail) - d, self._unit), -np.copysign(1, tail[-d:])]
+        units = [self._unit if own.has_units else 1 for own in self.target.layout.family.shared]
+        steps = size * np.r_[units, -np.copysign(1, tail[-d:])]
         n_used = len(tail) if self.target.uses_selection else len(tail) - d
         if not self.target.uses_outcome:
             n_used = 0

@@ -8,6 +8,7 @@ import scipy.linalg
 
 from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.uncertainty import LOADING, Uncertainty
+from heckselect.families.links import ATANH
 from heckselect.formula.constraints import parse_constraints
 from heckselect.numerics.types import Booleans, Floats
 from heckselect.postestimation.inference import Parameters
@@ -46,7 +47,7 @@ class Hypothesis:
     def _unchecked(cls, parameters: Parameters, rows: Floats, targets: Floats) -> Self:
         _refuse_lacking(parameters, rows, parameters.is_lacking)
         is_rho = np.zeros(len(parameters.values), dtype=bool)
-        is_rho[parameters.layout.rho] = True
+        is_rho[parameters.layout.rho] = parameters.layout.family.dependence.link == ATANH
         sizes, n_terms = np.abs(rows), np.count_nonzero(rows, axis=1)
         size = sizes.max(axis=1)
         is_pair = (n_terms == 2) & (targets == 0) & (sizes.sum(axis=1) == 2 * size)

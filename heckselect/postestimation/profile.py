@@ -13,6 +13,7 @@ from heckselect.estimation.fit import Fit
 from heckselect.estimation.objective import Objective
 from heckselect.estimation.pooled import outcome_positions, pooled_objective
 from heckselect.estimation.scales import Reporting, reported_log_likelihood
+from heckselect.families.links import ATANH
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Floats, Integers
@@ -133,7 +134,7 @@ class Profile:
 
 def profile_rho(fit: Fit, values: ArrayLike | None, domains: list[int]) -> Profile:
     sample, layout = fit.sample, fit.sample.layout
-    if layout.n_indices > 1 or sample.truncated:
+    if layout.n_indices > 1 or sample.truncated or layout.family.dependence.link != ATANH:
         raise HeckselectError(
             "A profile needs one correlation per domain, under the default likelihood. For a "
             "multinomial outcome, compare fits with `fix_rho`."

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from heckselect.data.rows import read_weights
-from heckselect.errors import HeckselectError, check_keywords
+from heckselect.errors import HeckselectError, check_keywords, warn
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.covariance import theta_covariance
 from heckselect.estimation.estimate import ancillary_at
@@ -292,6 +292,11 @@ class HeckmanResults(LinearResults):
             The likelihood and the parameters at each value.
         """
         run = self._run
+        if run.estimate.freedom is not None:
+            warn(
+                "The profile is that of the plain likelihood. Unlike the fit, it does not allow "
+                "for the many outcome regressors, so its sigma is too small and its rho is biased."
+            )
         if run.choice.is_default and self.method == "twostep":
             run = likelihood_fit(run)
         return profile_rho(run, values, domain_numbers(self._parameters.layout, domain))

@@ -12,6 +12,7 @@ from heckselect.postestimation.inference import Parameters
 def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
     layout = parameters.layout
     labels, domains = layout.family.index_labels, layout.domains
+    dependence = layout.family.dependence.name
     rows: list[tuple[str, str | None, str | None, str]] = [
         *(
             ("outcome", None, label or None, term)
@@ -27,8 +28,16 @@ def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
             ("threshold" if layout.family.replaces_intercept else "scale", None, None, name)
             for name in layout.names[layout.shared]
         ),
-        *(("correlation", domain, label or None, "rho") for domain in domains for label in labels),
-        *(("mills", domain, None, "lambda") for domain in domains if layout.derived_names),
+        *(
+            ("correlation", domain, label or None, dependence)
+            for domain in domains
+            for label in labels
+        ),
+        *(
+            ("mills", domain, None, layout.family.derived_name)
+            for domain in domains
+            if layout.derived_names
+        ),
     ]
     table = parameters.table(alpha).rename_axis("parameter")
     return pd.DataFrame(rows, table.index, ["equation", "domain", "level", "term"]).join(table)

@@ -49,9 +49,11 @@ class Record:
 
 def record_to_state(record: Record) -> ResultsState:
     parameters, statistics, layout = record.parameters, record.statistics, record.parameters.layout
-    known = parameters.uncertainty
+    known, names = parameters.uncertainty, {kind: name for name, kind in FAMILIES.items()}
+    if type(layout.family) not in names:
+        raise TypeError("Only a family that is named in `families/registry.py` can be saved.")
     return {
-        "outcome": next(name for name, kind in FAMILIES.items() if type(layout.family) is kind),
+        "outcome": names[type(layout.family)],
         "levels": layout.family.levels,
         "columns": (layout.outcome_columns, layout.selection_columns),
         "domains": layout.domains,
