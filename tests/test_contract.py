@@ -151,7 +151,7 @@ def test_derivatives(name, likelihood, n_domains):
     layout, family = sample.layout, sample.family
     objective = replace(Objective.of(sample), cases=likelihood(family))
     theta = rng.normal(0, 0.2, layout.size)
-    theta[layout.shared] += family.free_shared(family.example_shared())
+    theta[layout.shared] += family.working_shared(family.example_shared())
     score = assert_derivatives(objective, theta).gradient
     (block,) = sample.blocks.blocks
     by_row = block.weigh(row_scores(layout, objective.row_functions(theta), block))

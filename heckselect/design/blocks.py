@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from heckselect.numerics.mixed import DesignMatrix, columns_of, concatenate
+from heckselect.numerics.mixed import DesignMatrix, concatenate, take_rows
 from heckselect.numerics.progress import count_pass
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Booleans, Floats, Integers, Positions
@@ -52,8 +52,8 @@ def rows_of(block: Block, kept: Booleans) -> Block:
         for own in block.members
     )
     return Block(
-        z=columns_of(block.z, rows),
-        x=columns_of(block.x, selected),
+        z=take_rows(block.z, rows),
+        x=take_rows(block.x, selected),
         y=block.y[selected],
         members=members,
         weights=None if block.weights is None else block.weights[rows],
@@ -61,7 +61,7 @@ def rows_of(block: Block, kept: Booleans) -> Block:
         positions=block.positions[rows],
         number=block.number,
         groups=None if block.groups is None else block.groups[rows],
-        other_designs={name: columns_of(own, rows) for name, own in block.other_designs.items()},
+        other_designs={name: take_rows(own, rows) for name, own in block.other_designs.items()},
     )
 
 
@@ -69,7 +69,7 @@ def selected_rows(block: Block) -> Block:
     return rows_of(block, np.arange(len(block.positions)) < len(block.y))
 
 
-def thin(stride: int, block: Block) -> Block:
+def every_nth_row(stride: int, block: Block) -> Block:
     """Every `stride`th row, or group of rows."""
     if block.groups is None:
         return rows_of(block, np.arange(len(block.positions)) % stride == 0)
@@ -83,8 +83,8 @@ def join(blocks: Sequence[Block]) -> Block:
     def by_row(read: Callable[[Block], Any]) -> Any:
         if read(blocks[0]) is None:
             return None
-        selected = [columns_of(read(block), block.selected) for block in blocks]
-        others = [columns_of(read(block), slice(len(block.y), None)) for block in blocks]
+        selected = [take_rows(read(block), block.selected) for block in blocks]
+        others = [take_rows(read(block), slice(len(block.y), None)) for block in blocks]
         return concatenate(selected + others)
 
     starts = np.cumsum([0, *sizes[:-1]])
@@ -142,7 +142,7 @@ class LocalBlocks:
         return LocalBlocks(list(threaded_map(function, self.blocks)))
 
     def thinned(self, stride: int) -> "LocalBlocks":
-        return self.apply(functools.partial(thin, stride))
+        return self.apply(functools.partial(every_nth_row, stride))
 
     def in_fixed_order(self) -> "LocalBlocks":
         return self

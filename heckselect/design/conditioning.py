@@ -27,10 +27,10 @@ from heckselect.numerics.mixed import (
     DesignMatrix,
     Mixed,
     assemble,
-    columns_of,
     cross,
     dense,
     sums_of_squares,
+    take_rows,
 )
 from heckselect.numerics.products import transform
 from heckselect.numerics.types import Floats, Matrix
@@ -213,7 +213,7 @@ class _Triangle:
 def _block_triangle(where: str, function: Callable[[Any], Floats], block: Block) -> Sums:
     design, total = _weighted(where, block), None
     for rows in row_slices(design.shape[1], max(4096, 2 * len(design))):
-        columns = function(columns_of(design, rows))
+        columns = function(take_rows(design, rows))
         total = (total or _Triangle(np.zeros((len(columns),) * 2))) + _Triangle(columns.T)
     return (total,)
 

@@ -15,7 +15,7 @@ from heckselect.numerics.mixed import Piece, assemble
 from heckselect.numerics.types import Floats, Integers, Matrix
 
 
-class Parts(NamedTuple):
+class ParameterGroups(NamedTuple):
     """Views of a vector with one element per parameter."""
 
     beta: Floats  # (indices, columns)
@@ -61,7 +61,7 @@ class Layout:
         return tuple(placed)
 
     @cached_property
-    def of_domain(self) -> tuple[tuple[Predictor, ...], ...]:
+    def predictors_by_domain(self) -> tuple[tuple[Predictor, ...], ...]:
         """For each domain, the predictors in its terms, in the family's order."""
         by_key = {predictor.key: predictor for predictor in self.predictors}
         return tuple(
@@ -72,9 +72,9 @@ class Layout:
         )
 
     @cached_property
-    def by_domain(self) -> Integers:
+    def positions_by_domain(self) -> Integers:
         """For each domain, the positions of the parameters in its terms."""
-        return np.array([self.positions_of(predictors) for predictors in self.of_domain])
+        return np.array([self.positions_of(predictors) for predictors in self.predictors_by_domain])
 
     @cached_property
     def size(self) -> int:
@@ -118,14 +118,14 @@ class Layout:
     @cached_property
     def local_starts(self) -> list[int]:
         """Where each of the family's predictors starts, among one domain's parameters."""
-        return [0, *accumulate(own.size for own in self.of_domain[0])]
+        return [0, *accumulate(own.size for own in self.predictors_by_domain[0])]
 
     def positions_of(self, predictors: Iterable[Predictor]) -> Integers:
         positions = [i for own in predictors for i in range(own.start, own.start + own.size)]
         return np.array(positions, dtype=np.intp)
 
-    def split(self, values: Floats) -> Parts:
-        return Parts(
+    def split(self, values: Floats) -> ParameterGroups:
+        return ParameterGroups(
             values[self.beta].reshape(self.n_indices, -1),
             values[self.gamma].reshape(len(self.domains), -1),
             values[self.shared],
@@ -133,12 +133,12 @@ class Layout:
         )
 
     @cached_property
-    def positions(self) -> Parts:
+    def positions(self) -> ParameterGroups:
         return self.split(np.arange(self.size))
 
     @cached_property
     def limits(self) -> Floats:
-        """The largest size that each free parameter may reach."""
+        """The largest size that each working parameter may reach."""
         return np.array([own.limit for own in self.predictors for _ in range(own.size)])
 
     def matrix(self, pieces: Iterable[Piece]) -> Matrix:

@@ -10,8 +10,8 @@ from heckselect.data.dataset import OUTCOME, Dataset
 from heckselect.data.limits import refuse_too_large
 from heckselect.data.value_labels import refuse_partly_labelled
 from heckselect.design.blocks import Blocks, Sums
+from heckselect.design.building import BlockBuilder
 from heckselect.design.conditioning import Basis, find_basis
-from heckselect.design.cutting import Cutter
 from heckselect.design.layout import Layout
 from heckselect.design.totals import Sizes, Totals, block_totals, refuse_unusable
 from heckselect.errors import HeckselectError
@@ -83,9 +83,9 @@ def build_sample(
     )
     if truncated:
         dataset.size.as_dense().refuse_beyond_memory()
-    cutter = Cutter(dataset, layout, y, groups)
-    return _with_pilot(cutter, truncated) or condition_sample(
-        layout, *cutter.raw_with_grams(), dataset, truncated
+    builder = BlockBuilder(dataset, layout, y, groups)
+    return _with_pilot(builder, truncated) or condition_sample(
+        layout, *builder.raw_with_grams(), dataset, truncated
     )
 
 
@@ -114,21 +114,23 @@ def condition_sample(
     )
 
 
-def _with_pilot(cutter: Cutter, truncated: bool) -> Sample | None:
+def _with_pilot(builder: BlockBuilder, truncated: bool) -> Sample | None:
     """Condition a large sample by its pilot's basis, as it is copied: that saves two passes.
 
     None if the pilot is too small, would split groups, or misses a rare level or an outlier.
     """
-    dataset, layout, rows = cutter.dataset, cutter.layout, cutter.dataset.rows
+    dataset, layout, rows = builder.dataset, builder.layout, builder.dataset.rows
     by_domain = np.array([len(members) for members in rows.members])
-    stride = pilot_stride(layout, Sizes(int(np.count_nonzero(rows.used)), len(cutter.y), by_domain))
-    if stride is None or cutter.groups is not None:
+    stride = pilot_stride(
+        layout, Sizes(int(np.count_nonzero(rows.used)), len(builder.y), by_domain)
+    )
+    if stride is None or builder.groups is not None:
         return None
     try:
-        pilot = condition_sample(layout, *cutter.raw_with_grams(stride), dataset, truncated)
+        pilot = condition_sample(layout, *builder.raw_with_grams(stride), dataset, truncated)
     except HeckselectError:
         return None
-    blocks, (x_squares, z_squares), totals = cutter.conditioned(pilot.basis)
+    blocks, (x_squares, z_squares), totals = builder.conditioned(pilot.basis)
     mean_squares = np.r_[x_squares / totals.weights.selected, z_squares / totals.weights.all]
     if not (np.abs(np.log10(mean_squares)) < 1).all():
         return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from heckselect.design.sample import Sample
 from heckselect.errors import listing
-from heckselect.estimation.spans import has_excluded_column
+from heckselect.estimation.identification import has_excluded_column
 
 # With more regressors than this times √n, no correction of σ removes the likelihood's bias in ρ.
 _CROWDED = 2.0

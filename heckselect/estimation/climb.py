@@ -98,10 +98,10 @@ def likelihood_estimate(
         theta=maximum.x,
         ancillary=ancillary_at(layout, maximum.x, maximum.undetermined),
         equations=score_equations(layout, objective.row_functions(maximum.x), -maximum.hessian),
-        value=maximum.value,
+        log_likelihood=maximum.value,
         converged=maximum.converged,
         iterations=maximum.iterations,
-        free=None if restriction is None else restriction.columns,
+        unrestricted=None if restriction is None else restriction.columns,
         undetermined=maximum.undetermined,
     )
 

@@ -65,7 +65,7 @@ def score_variance(sample: Sample, scores: Scores, clusters: Clusters | None) ->
 
 
 def _inverse(sample: Sample, estimate: Estimate, matrix: Matrix) -> Floats | LowRank:
-    return inverse(matrix, estimate.free, estimate.undetermined, floor=FLAT * sample.weight)
+    return inverse(matrix, estimate.unrestricted, estimate.undetermined, floor=FLAT * sample.weight)
 
 
 def _block_variance(scores: Scores, block: Block) -> Sums:

@@ -14,7 +14,7 @@ from heckselect.estimation.estimate import Estimate
 from heckselect.estimation.hausman import disagreement
 from heckselect.estimation.normality import normality_test
 from heckselect.estimation.objective import Objective
-from heckselect.estimation.report import Report
+from heckselect.estimation.report import ReportedValues
 from heckselect.estimation.scales import Reporting
 from heckselect.numerics.newton import ROUGH
 from heckselect.numerics.types import Floats
@@ -25,7 +25,7 @@ _MOST_SHOWN = 6
 
 
 def twostep_doubt(
-    sample: Sample, found: Estimate, report: Report, clusters: Clusters | None
+    sample: Sample, found: Estimate, report: ReportedValues, clusters: Clusters | None
 ) -> Iterator[str]:
     """Both estimates, if the likelihood's and the two-step's differ by more than chance."""
     layout, errors = sample.layout, report.errors
@@ -46,7 +46,7 @@ def twostep_doubt(
 
 
 def normality_doubt(
-    sample: Sample, found: Estimate, report: Report, clusters: Clusters | None
+    sample: Sample, found: Estimate, report: ReportedValues, clusters: Clusters | None
 ) -> Iterator[str]:
     """How far the coefficients move with ρ, if normality alone identifies it and is rejected."""
     test = normality_test(sample, found, clusters)
@@ -69,7 +69,7 @@ def normality_doubt(
     )
 
 
-def shift_doubt(sample: Sample, found: Estimate, report: Report) -> Iterator[str]:
+def shift_doubt(sample: Sample, found: Estimate, report: ReportedValues) -> Iterator[str]:
     """Whether f lies further from the selected rows than the unselected ones could account for.
 
     If a share q is unselected, the others' mean error is at most σ √(q/(1 − q)), whatever its
@@ -106,13 +106,13 @@ def _with_rho_held(sample: Sample, found: Estimate) -> Iterator[Floats]:
     layout, family = sample.layout, sample.family
     directions = np.ones((len(layout.domains), 1))
     if layout.n_indices > 1:
-        rhos = [family.natural_correlations(free)[0] for free in layout.split(found.theta).rho]
+        rhos = [family.reported_correlations(free)[0] for free in layout.split(found.theta).rho]
         directions = np.array([rho / family.strength(rho) for rho in rhos])
     held = partial(climb, restriction=Restriction.none(layout).fixing(layout.rho))
     for sign in (-1, 1):
         theta = found.theta.copy()
         for rho in _HELD_RHOS:
-            free = [family.free_correlations(sign * rho * own) for own in directions]
+            free = [family.working_correlations(sign * rho * own) for own in directions]
             theta[layout.rho] = np.ravel(free)
             if sample.pilot is not None:
                 theta = held(Objective.of(sample.pilot), theta, tolerance=ROUGH).x

@@ -10,7 +10,7 @@ from heckselect.estimation.equations import Equations
 from heckselect.numerics.types import Floats, Matrix
 
 if TYPE_CHECKING:
-    from heckselect.estimation.freedom import LostFreedom
+    from heckselect.estimation.degrees_of_freedom import LostFreedom
 
 # Beyond this, a correlation with no information left is taken to have run to its bound.
 _NEAR_BOUND = 0.98
@@ -44,10 +44,10 @@ class Estimate:
     theta: Floats
     ancillary: Ancillary
     equations: Equations
-    value: float | None  # the log-likelihood, where the estimator computes it
+    log_likelihood: float | None  # None after the two-step, which has none
     converged: bool
     iterations: int
-    free: Matrix | None = None  # columns that span the restrictions on θ, if there are any
+    unrestricted: Matrix | None = None  # columns: the directions that restrictions leave to θ
     undetermined: Floats | None = None  # directions of θ with no finite or no unique estimate
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -56,24 +56,24 @@ class Estimate:
 
 
 def ancillary_at(layout: Layout, theta: Floats, undetermined: Floats | None = None) -> Ancillary:
-    """Map the likelihood's free shared parameters and correlations to the reported ones."""
-    family, free = layout.family, layout.split(theta)
-    size, n_shared, d = layout.size - layout.shared.start, len(free.shared), layout.n_indices
+    """Map the likelihood's working shared parameters and correlations to the reported ones."""
+    family, working = layout.family, layout.split(theta)
+    size, n_shared, d = layout.size - layout.shared.start, len(working.shared), layout.n_indices
     values, jacobian = np.empty(size), np.zeros((size, size))
-    values[:n_shared], slopes = family.natural_shared(free.shared)
+    values[:n_shared], slopes = family.reported_shared(working.shared)
     jacobian[:n_shared, :n_shared] = np.diag(slopes)
     on_boundary = []
-    for k, correlations in enumerate(free.rho):
+    for k, correlations in enumerate(working.rho):
         own = slice(n_shared + k * d, n_shared + (k + 1) * d)
-        values[own], jacobian[own, own] = family.natural_correlations(correlations)
+        values[own], jacobian[own, own] = family.reported_correlations(correlations)
         flat_share = (
             0 if undetermined is None else np.sum(undetermined[layout.positions.rho[k]] ** 2)
         )
         if flat_share > _FLAT_SHARE and family.strength(values[own]) > _NEAR_BOUND:
             on_boundary.append(k)
     shared, rho = values[:n_shared], values[n_shared:]
-    derived, by_natural = family.derived(shared, rho)
-    jacobian = np.concatenate((jacobian, by_natural @ jacobian))
+    derived, by_reported = family.derived(shared, rho)
+    jacobian = np.concatenate((jacobian, by_reported @ jacobian))
     return Ancillary(shared, rho, derived, jacobian, on_boundary)
 
 

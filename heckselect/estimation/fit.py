@@ -20,15 +20,15 @@ from heckselect.errors import (
 from heckselect.estimation.bootstrap import Bootstrap, bootstrap
 from heckselect.estimation.choice import Choice
 from heckselect.estimation.covariance import Clusters, theta_covariance
+from heckselect.estimation.degrees_of_freedom import clustered_inflation, has_many_regressors
 from heckselect.estimation.doubts import normality_doubt, shift_doubt, twostep_doubt
 from heckselect.estimation.estimate import Estimate
-from heckselect.estimation.freedom import clustered_inflation, has_many_regressors
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.report import Report, conditioned_covariance, report
-from heckselect.estimation.ridge import MOST_CORRELATIONS
+from heckselect.estimation.report import ReportedValues, conditioned_covariance, report
 from heckselect.estimation.scales import Reporting
 from heckselect.estimation.truncated.fit import truncated_if_supported
+from heckselect.estimation.walks import MOST_CORRELATIONS
 from heckselect.numerics.elimination import solve
 from heckselect.numerics.normal import LOG_SQRT_2PI
 
@@ -41,7 +41,7 @@ class Fit:
     cov_type: str
     clusters: Clusters | None
     estimate: Estimate
-    report: Report
+    report: ReportedValues
     bootstrap: Bootstrap | None = None
 
     @property
@@ -139,7 +139,7 @@ def _doubts(fit: Fit) -> Iterator[str]:
 
 def analytic_report(
     sample: Sample, found: Estimate, cov_type: str, clusters: Clusters | None
-) -> Report:
+) -> ReportedValues:
     of_theta = theta_covariance(sample, found, cov_type, clusters)
     inflation = 1.0
     if found.freedom is not None:

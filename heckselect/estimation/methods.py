@@ -15,9 +15,9 @@ from heckselect.estimation.climb import (
     outcome_alone,
     uncorrected_start,
 )
+from heckselect.estimation.degrees_of_freedom import lost_in_pool, lost_in_selected_rows
 from heckselect.estimation.equations import partial_score, stack
 from heckselect.estimation.estimate import Estimate, RoughTwoStep, side_by_side
-from heckselect.estimation.freedom import lost_in_pool, lost_in_selected_rows
 from heckselect.estimation.mills import mills_regression
 from heckselect.estimation.objective import Objective
 from heckselect.estimation.options import FitOptions
@@ -112,7 +112,9 @@ def _sequential(sample: Sample, options: FitOptions) -> Estimate:
 
 def _refuse_separated_outcome(sample: Sample) -> None:
     alone, found = outcome_alone(sample)
-    if found.value is not None and is_separated(found.value, sample.totals.levels):
+    if found.log_likelihood is not None and is_separated(
+        found.log_likelihood, sample.totals.levels
+    ):
         beta = max(alone.layout.split(found.theta).beta, key=np.linalg.norm)
         to_raw = Reporting(alone).basis[: len(beta), : len(beta)]
         culprits = main_columns(to_raw, beta, sample.layout.outcome_columns)

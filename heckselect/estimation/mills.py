@@ -12,7 +12,7 @@ from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
 from heckselect.estimation.estimate import RoughTwoStep
 from heckselect.numerics.elimination import inverse, null_directions
-from heckselect.numerics.mixed import DesignMatrix, columns_of, weighted_cross
+from heckselect.numerics.mixed import DesignMatrix, take_rows, weighted_cross
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats, Matrix
@@ -108,7 +108,7 @@ def _block_sums(gamma: Floats, for_covariance: bool, block: Block) -> Sums:
     among_others = np.zeros((n_domains + 1, n_domains + 1))
     deltas = np.empty(n_domains)
     for k, rows in enumerate(block.members):
-        x, z, y = columns_of(block.x, rows), columns_of(block.z, rows), block.y[rows]
+        x, z, y = take_rows(block.x, rows), take_rows(block.z, rows), block.y[rows]
         g = gamma[k] @ z
         mills = log_cdf_and_mills(g)[1]
         delta, others = mills * (mills + g), np.stack((mills, y))

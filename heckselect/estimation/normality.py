@@ -73,7 +73,7 @@ def _row_moments(layout: Layout, theta: Floats, block: Block) -> Floats:
     moments = np.zeros((_N_SELECTION + _N_OUTCOME, len(block.positions)))
     gamma = layout.split(theta).gamma
     for k, rows in enumerate(block.members):
-        _, values = predictor_values(layout.of_domain[k], theta, block, rows)
+        _, values = predictor_values(layout.predictors_by_domain[k], theta, block, rows)
         moments[:_N_SELECTION] += _selection_moments(*_signs_and_index(gamma[k], block, rows))
         moments[_N_SELECTION:, rows] += _outcome_moments(layout, block.y[rows], values)
     return moments
@@ -90,10 +90,12 @@ def _block_sums(layout: Layout, theta: Floats, block: Block) -> Sums:
         total[:_N_SELECTION] += selection.sum(axis=1)
         slopes[:_N_SELECTION, layout.positions.gamma[k]] = cross(by_g, block.z)
 
-        designs, values = predictor_values(layout.of_domain[k], theta, block, rows)
+        designs, values = predictor_values(layout.predictors_by_domain[k], theta, block, rows)
         outcome = block.weigh(_outcome_moments(layout, block.y[rows], values), rows)
         total[_N_SELECTION:] += outcome.sum(axis=1)
-        for i, (own, design) in enumerate(zip(layout.of_domain[k], designs, strict=True)):
+        for i, (own, design) in enumerate(
+            zip(layout.predictors_by_domain[k], designs, strict=True)
+        ):
             moved = [*values[:i], values[i] + _STEP, *values[i + 1 :]]
             rise = block.weigh(_outcome_moments(layout, block.y[rows], moved), rows) - outcome
             sums = rise.sum(axis=1, keepdims=True) if design is None else cross(rise, design)

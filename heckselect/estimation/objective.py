@@ -18,7 +18,7 @@ from heckselect.families import cases
 from heckselect.families.cases import Case
 from heckselect.families.predictors import Key, Predictor
 from heckselect.numerics.jets import RowTerms
-from heckselect.numerics.mixed import DesignMatrix, Piece, columns_of, cross, dense, stack_scaled
+from heckselect.numerics.mixed import DesignMatrix, Piece, cross, dense, stack_scaled, take_rows
 from heckselect.numerics.newton import Point
 from heckselect.numerics.products import scaled_cross
 from heckselect.numerics.types import Booleans, Floats, Positions
@@ -90,7 +90,7 @@ def predictor_values(
     for predictor in predictors:
         if predictor.design not in on_rows:
             assert predictor.design is not None
-            on_rows[predictor.design] = columns_of(block.design(predictor.design), rows)
+            on_rows[predictor.design] = take_rows(block.design(predictor.design), rows)
         designs.append(design := on_rows[predictor.design])
         coefficients = theta[predictor.positions]
         values.append(coefficients[0] if design is None else coefficients @ design)
@@ -148,7 +148,7 @@ def _evaluate(
             rows, unwanted = (members, None) if case.is_member else _outside(members)
             if not len(block.positions[rows] if isinstance(rows, slice) else rows):
                 continue
-            predictors = layout.of_domain[k][case.uses]
+            predictors = layout.predictors_by_domain[k][case.uses]
             designs, values = predictor_values(predictors, theta, block, rows)
             terms = case.terms(block.y[rows], values, order)
             if unwanted is not None:
@@ -212,7 +212,7 @@ def _over_all_parameters(layout: Layout, scores: Floats, lowers: Floats) -> tupl
     hessians = np.where(_upper(scores.shape[1]), lowers.transpose(0, 2, 1), lowers)
     if len(scores) == 1:
         return scores[0], hessians[0]
-    positions, size = layout.by_domain, layout.size
+    positions, size = layout.positions_by_domain, layout.size
     cells = positions[:, :, None] * size + positions[:, None, :]
     hessian = np.bincount(cells.ravel(), hessians.ravel(), size * size).reshape(size, size)
     return np.bincount(positions.ravel(), scores.ravel(), size), hessian

@@ -50,7 +50,7 @@ class FitOptions:
         if self.fixed_rho is not None:
             for free, rho in zip(layout.split(theta).rho, self.fixed_rho, strict=True):
                 if not np.isnan(rho).any():
-                    free[:] = layout.family.free_correlations(rho)
+                    free[:] = layout.family.working_correlations(rho)
         return theta
 
     def restriction(self, layout: Layout) -> Restriction | None:
@@ -147,7 +147,7 @@ def _by_name(option: str, given: Any, names: tuple[str, ...]) -> Floats:
 def _start(layout: Layout, given: Any) -> Floats:
     start = _by_name("start_params", given, layout.names)
     family, parts = layout.family, layout.split(start)
-    is_valid = np.isfinite(start).all() and np.isfinite(family.free_shared(parts.shared)).all()
+    is_valid = np.isfinite(start).all() and np.isfinite(family.working_shared(parts.shared)).all()
     if not is_valid or max(map(family.strength, parts.rho)) >= 1:
         raise HeckselectError(
             "`start_params` needs a finite value for every parameter, with sigma above 0, "

@@ -14,7 +14,7 @@ from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.equations import Equations, score_equations
 from heckselect.estimation.objective import RowFunctions
 from heckselect.families.predictors import Key, Role
-from heckselect.numerics.mixed import columns_of, weighted_cross
+from heckselect.numerics.mixed import take_rows, weighted_cross
 from heckselect.numerics.newton import ROUGH, Maximum, Point, maximize
 from heckselect.numerics.normal import LOG_SQRT_2PI, log_cdf_and_mills
 from heckselect.numerics.types import Floats, Matrix
@@ -124,7 +124,7 @@ def probit_starts(sample: Sample) -> Floats:
 
 def _block_sums(block: Block) -> Sums:
     weights = block.weigh(np.ones(len(block.positions)))
-    by_domain = [columns_of(block.z, rows) @ weights[rows] for rows in block.members]
+    by_domain = [take_rows(block.z, rows) @ weights[rows] for rows in block.members]
     return block.z @ weights, np.array(by_domain)
 
 

@@ -16,7 +16,7 @@ from heckselect.numerics.types import Booleans, Floats
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportedValues:
     """The parameters, followed by each λ. A standard error is NaN where there is none."""
 
     values: Floats
@@ -31,7 +31,7 @@ class Report:
         return any(label != "fixed" for label in self.status.values())
 
 
-def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
+def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> ReportedValues:
     """`conditioned` is the covariance of θ's coefficients and the `Ancillary` values."""
     layout, reporting, flat = sample.layout, Reporting(sample), estimate.undetermined
     if flat is None:
@@ -43,7 +43,9 @@ def report(sample: Sample, estimate: Estimate, conditioned: Floats) -> Report:
     values = reporting.values(estimate.theta, estimate.ancillary)
     errors = uncertainty.errors(status)
     status = _marked(np.isnan(errors), "undetermined") | status
-    return Report(values, errors, uncertainty, status, _alerts(layout, estimate, values, status))
+    return ReportedValues(
+        values, errors, uncertainty, status, _alerts(layout, estimate, values, status)
+    )
 
 
 def conditioned_covariance(
@@ -61,17 +63,17 @@ def conditioned_covariance(
 
 def statuses(reporting: Reporting, estimate: Estimate) -> dict[int, str]:
     layout, status = reporting.layout, dict[int, str]()
-    if estimate.free is not None or estimate.undetermined is not None:
+    if estimate.unrestricted is not None or estimate.undetermined is not None:
         jacobian = reporting.jacobian(estimate.ancillary)
-    if estimate.free is not None:
-        status |= _marked(abs(jacobian @ estimate.free).sum(axis=1) == 0, "fixed")
+    if estimate.unrestricted is not None:
+        status |= _marked(abs(jacobian @ estimate.unrestricted).sum(axis=1) == 0, "fixed")
     if estimate.undetermined is not None:
         loadings = np.linalg.norm(jacobian @ estimate.undetermined, axis=1)
         lengths = np.sqrt((jacobian * jacobian).sum(axis=1))
         status |= _marked(loadings > LOADING * lengths, "undetermined")
     for k in estimate.ancillary.on_boundary:
         status |= dict.fromkeys(layout.positions.rho[k].tolist(), "boundary")
-        if layout.derived_names and estimate.value is not None:
+        if layout.derived_names and estimate.log_likelihood is not None:
             status[layout.derived.start + k] = "boundary"
     return status
 
@@ -96,7 +98,7 @@ def _alerts(
         (position, label) for position, label in status.items() if position < layout.size
     )
     on_boundary = [position for position, label in marked if label == "boundary"]
-    if on_boundary and estimate.value is not None:
+    if on_boundary and estimate.log_likelihood is not None:
         found = listing([f"{layout.names[i]} = {values[i]:.4f}" for i in on_boundary])
         alerts.append(
             f"Boundary solution: the likelihood rises all the way to the bound of the correlation "

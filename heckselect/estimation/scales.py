@@ -54,8 +54,8 @@ class Reporting:
         layout, own = self.layout, slice(self.layout.size)
         theta = solve(self.basis[own, own], params[own] - self.offset[own])
         parts = layout.split(theta)
-        parts.shared[:] = layout.family.free_shared(parts.shared)
-        parts.rho[:] = [layout.family.free_correlations(rho) for rho in parts.rho]
+        parts.shared[:] = layout.family.working_shared(parts.shared)
+        parts.rho[:] = [layout.family.working_correlations(rho) for rho in parts.rho]
         return theta
 
 
@@ -68,12 +68,12 @@ def conditioned_jacobian(layout: Layout, ancillary: Ancillary) -> Matrix:
 
 
 def to_working(layout: Layout, values: Floats) -> tuple[Floats, Floats]:
-    """Reported values on their links' free scales, such as log σ, and that map's derivative."""
+    """Reported values on their links' working scales, such as log σ, and that map's derivative."""
     working, slopes = values.copy(), np.ones_like(values)
     with np.errstate(all="ignore"):  # a ρ on the boundary is infinite
         for own in _linked(layout):
-            working[own.start] = own.link.to_free(values[own.start])
-            slopes[own.start] = 1 / own.link.natural(working[own.start])[1]
+            working[own.start] = own.link.to_working(values[own.start])
+            slopes[own.start] = 1 / own.link.reported(working[own.start])[1]
     return working, slopes
 
 
@@ -82,7 +82,7 @@ def from_working(layout: Layout, working: Floats) -> Floats:
     values = working.copy()
     with np.errstate(over="ignore"):
         for own in _linked(layout):
-            values[own.start] = own.link.natural(working[own.start])[0]
+            values[own.start] = own.link.reported(working[own.start])[0]
     return values
 
 

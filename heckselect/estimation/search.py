@@ -93,13 +93,17 @@ def is_cheap_to_search(sample: Sample) -> bool:
 
 
 def _work_per_row(layout: Layout) -> float:
-    return len(layout.domains) * layout.n_indices**3 * (1 + layout.by_domain.shape[1] / 60) ** 2
+    return (
+        len(layout.domains)
+        * layout.n_indices**3
+        * (1 + layout.positions_by_domain.shape[1] / 60) ** 2
+    )
 
 
 def _stride(sample: Sample) -> int:
     rows, layout = sample.totals.rows, sample.layout
     affordable = rows.all * _work_per_row(layout) / _SCOUT_WORK
-    sufficient = rows.by_domain.min() / (_ROWS_PER_PARAMETER * layout.by_domain.shape[1])
+    sufficient = rows.by_domain.min() / (_ROWS_PER_PARAMETER * layout.positions_by_domain.shape[1])
     return max(1, int(min(affordable, sufficient)))
 
 
@@ -146,7 +150,9 @@ def _starts(layout: Layout, theta: Floats, options: FitOptions) -> Iterator[Floa
         for pattern in signs:
             for rho in _START_RHOS if layout.n_indices == 1 else _START_RHOS[:2]:
                 start = theta.copy()
-                free = np.array([family.free_correlations(sign * rho * unit) for sign in pattern])
+                free = np.array(
+                    [family.working_correlations(sign * rho * unit) for sign in pattern]
+                )
                 layout.split(start).rho[is_free] = free[is_free]
                 yield start
 

@@ -22,7 +22,7 @@ from heckselect.estimation.covariance import Scores, score_variance
 from heckselect.estimation.fit import Fit
 from heckselect.estimation.scales import conditioned_jacobian
 from heckselect.numerics.elimination import generalised_inverse
-from heckselect.numerics.mixed import DesignMatrix, append_row, columns_of, dense
+from heckselect.numerics.mixed import DesignMatrix, append_regressor, dense, take_rows
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats, Integers
 
@@ -77,7 +77,7 @@ def _with_smearing_score(
     own = np.zeros(len(block.positions))
     for _, rows, values, _ in terms.by_domain(block):
         own[rows] += values / total - 1 / weight
-    return append_row(scores(block), own)
+    return append_regressor(scores(block), own)
 
 
 def sign_of_a_level(sample: Sample) -> str:
@@ -118,7 +118,7 @@ class _Terms:
             yield 0, slice(0, len(block.y)), np.exp(residuals), None
             return
         for k, rows in enumerate(block.members):
-            g = gamma[k] @ columns_of(block.z, rows)
+            g = gamma[k] @ take_rows(block.z, rows)
             log_cdf, mills = log_cdf_and_mills(g)
             log_tilted, tilted = log_cdf_and_mills(g + self.reported[layout.size + k])
             yield k, rows, np.exp(residuals[rows] + log_cdf - log_tilted), (mills, tilted)
@@ -132,9 +132,9 @@ class _Terms:
             weighted = block.weigh(values, rows)
             total += weighted.sum()
             weight += block.weigh(np.ones(len(values)), rows).sum()
-            by_beta -= self.scale * (columns_of(block.x, rows) @ weighted)
+            by_beta -= self.scale * (take_rows(block.x, rows) @ weighted)
             if ratios is not None:
                 mills, tilted = ratios
-                by_gamma[k] = columns_of(block.z, rows) @ (weighted * (mills - tilted))
+                by_gamma[k] = take_rows(block.z, rows) @ (weighted * (mills - tilted))
                 by_lambda[k] = -weighted @ tilted
         return total, weight, gradient, by_lambda

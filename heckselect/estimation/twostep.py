@@ -16,13 +16,13 @@ import numpy as np
 from heckselect.design.blocks import Block
 from heckselect.design.layout import Layout
 from heckselect.design.sample import Sample
+from heckselect.estimation.degrees_of_freedom import LostFreedom
 from heckselect.estimation.equations import Equations, Moments, stack
 from heckselect.estimation.estimate import Estimate, bounded_ancillary, side_by_side
-from heckselect.estimation.freedom import LostFreedom
 from heckselect.estimation.mills import CovarianceSums, MillsRegression, mills_regression
 from heckselect.estimation.objective import RowFunctions
 from heckselect.estimation.probit import Probits
-from heckselect.numerics.mixed import Piece, columns_of
+from heckselect.numerics.mixed import Piece, take_rows
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats, Matrix
 
@@ -65,7 +65,7 @@ def twostep_estimate(
         theta=theta,
         ancillary=bounded_ancillary(variance, lambdas, by_theta),
         equations=stack(probits.equations, second),
-        value=None,
+        log_likelihood=None,
         converged=probits.converged,
         iterations=max(fit.iterations for fit in probits.fits),
         undetermined=side_by_side(probits.undetermined, absent),
@@ -79,12 +79,12 @@ def _row_functions(layout: Layout, theta: Floats, block: Block) -> RowFunctions:
     residuals, n_rows = block.y - beta @ block.x, len(block.positions)
     of_beta, of_variance, functions = np.zeros(len(block.y)), np.zeros(n_rows), {}
     for k, (rows, (lam,)) in enumerate(zip(block.members, lambdas, strict=True)):
-        g = gamma[k] @ columns_of(block.z, rows)
+        g = gamma[k] @ take_rows(block.z, rows)
         mills = log_cdf_and_mills(g)[1]
         v = residuals[rows] - lam * mills
         of_beta[rows] += v
         of_variance[rows] += v * v + lam**2 * mills * (mills + g) - variance
-        outcome, _, sigma, rho = layout.of_domain[k]
+        outcome, _, sigma, rho = layout.predictors_by_domain[k]
         functions[rho.key] = np.zeros(n_rows)
         functions[rho.key][rows] = mills * v
     return functions | {outcome.key: of_beta, sigma.key: of_variance}
@@ -157,5 +157,7 @@ class _SecondStep:
 
     def _by_domain(self) -> Iterator[tuple[list[slice], float, CovarianceSums]]:
         """The places of β, γ_k, σ² and λ_k, then λ_k and the domain's sums."""
-        for predictors, sums in zip(self.layout.of_domain, self.regression.by_domain, strict=True):
+        for predictors, sums in zip(
+            self.layout.predictors_by_domain, self.regression.by_domain, strict=True
+        ):
             yield [own.positions for own in predictors], self.theta[predictors[-1].start], sums

@@ -107,23 +107,25 @@ class Family(ABC):
         """Free shared parameters that suit f = 0, given each level's share of the rows."""
         return np.zeros(len(self.shared))
 
-    def natural_shared(self, free: Floats) -> tuple[Floats, Floats]:
-        """The shared parameters as reported, and the derivative of each in its free value."""
-        pairs = [own.link.natural(value) for own, value in zip(self.shared, free, strict=True)]
+    def reported_shared(self, working: Floats) -> tuple[Floats, Floats]:
+        """The shared parameters as reported, and the derivative of each in its working value."""
+        pairs = [own.link.reported(value) for own, value in zip(self.shared, working, strict=True)]
         return np.array([value for value, _ in pairs]), np.array([slope for _, slope in pairs])
 
-    def free_shared(self, natural: Floats) -> Floats:
-        """The inverse of `natural_shared`. It is NaN where the values are not valid."""
-        return np.array([own.link.to_free(v) for own, v in zip(self.shared, natural, strict=True)])
+    def working_shared(self, reported: Floats) -> Floats:
+        """The inverse of `reported_shared`. It is NaN where the values are not valid."""
+        return np.array(
+            [own.link.to_working(v) for own, v in zip(self.shared, reported, strict=True)]
+        )
 
-    def natural_correlations(self, free: Floats) -> tuple[Floats, Floats]:
-        """One domain's correlations as reported, and their Jacobian in the free values."""
-        rho, slopes = self.dependence.link.natural(free)
+    def reported_correlations(self, working: Floats) -> tuple[Floats, Floats]:
+        """One domain's correlations as reported, and their Jacobian in the working values."""
+        rho, slopes = self.dependence.link.reported(working)
         return rho, np.eye(len(rho)) * slopes
 
-    def free_correlations(self, rho: Floats) -> Floats:
-        """The inverse of `natural_correlations`, for values with `strength` below 1."""
-        return self.dependence.link.to_free(rho)
+    def working_correlations(self, rho: Floats) -> Floats:
+        """The inverse of `reported_correlations`, for values with `strength` below 1."""
+        return self.dependence.link.to_working(rho)
 
     def strength(self, rho: Floats) -> float:
         """The multiple correlation of a domain's selection error with the outcome's errors.
@@ -220,7 +222,7 @@ class Family(ABC):
 
     def example_shared(self) -> Floats:
         """The shared parameters of simulated data, as reported."""
-        return self.natural_shared(np.zeros(len(self.shared)))[0]
+        return self.reported_shared(np.zeros(len(self.shared)))[0]
 
     def example_correlations(self) -> Floats:
         """One domain's ρ, if its selection error were the `error` of a draw."""
@@ -253,7 +255,7 @@ class FormulaFamily(Family):
     def terms(
         self, y: Array, values: Sequence[Array], order: int, xp: Namespace = NUMPY
     ) -> RowTerms:
-        free = zip(self.predictors, jets.variables(values, order, xp), strict=True)
-        natural = {own.name: own.link.to_natural(value) for own, value in free}
-        found = self.log_likelihood(jets.constant(y, xp), **natural)
+        working = zip(self.predictors, jets.variables(values, order, xp), strict=True)
+        reported = {own.name: own.link.to_reported(value) for own, value in working}
+        found = self.log_likelihood(jets.constant(y, xp), **reported)
         return jets.row_terms(found, len(values), order)

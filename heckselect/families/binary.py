@@ -62,7 +62,9 @@ class Binary(Family):
         """P(y = 1 | x, s = 1) = Φ₂(f, g; ρ)/Φ(g)."""
 
         def event(f: Floats, g: Floats) -> Floats:
-            joint = self.rows(np.ones_like(g), f, g, shared, self.free_correlations(rho), 0).value
+            joint = self.rows(
+                np.ones_like(g), f, g, shared, self.working_correlations(rho), 0
+            ).value
             return np.exp(np.minimum(joint - log_cdf_and_mills(g)[0], 0))[None]
 
         return by_chunks(event, f, g)

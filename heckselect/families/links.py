@@ -13,15 +13,15 @@ from heckselect.numerics.types import Floats
 
 @dataclass(frozen=True)
 class Link:
-    """Wald intervals are symmetric on the free scale, so they stay within the parameter's range."""
+    """Wald intervals are symmetric on the working scale, so they stay within the parameter's range."""
 
-    to_natural: Callable[[Jet], Jet]
-    to_free: Callable[[Floats], Floats]
+    to_reported: Callable[[Jet], Jet]
+    to_working: Callable[[Floats], Floats]
     can_be_zero: bool = True  # and so "it is 0" is a hypothesis
 
-    def natural(self, free: Floats) -> tuple[Floats, Floats]:
-        """The reported values, and the derivative of each in its free value."""
-        found = self.to_natural(Jet(free, {0: 1.0}, None, NUMPY))
+    def reported(self, working: Floats) -> tuple[Floats, Floats]:
+        """The reported values, and the derivative of each in its working value."""
+        found = self.to_reported(Jet(working, {0: 1.0}, None, NUMPY))
         return found.value, found.first[0]
 
 

@@ -32,7 +32,7 @@ class Multinomial(Family):
     """y is the class with the largest f_j + ε_j, where the ε_j are independent standard normals.
 
     The first class is the base: f_0 = 0, and ρ_0 makes the correlations with the selection error
-    sum to 0. The free correlations v give ρ = Bn, where n = τ sinh v, τ² = 1/(1 + Σ sinh² v), and
+    sum to 0. The working correlations v give ρ = Bn, where n = τ sinh v, τ² = 1/(1 + Σ sinh² v), and
     B is an orthonormal basis of the vectors that sum to 0. So Σρ² = 1 − τ² takes any value below 1.
     """
 
@@ -133,14 +133,14 @@ class Multinomial(Family):
             second * scales[3:] if order > 1 else None,
         )
 
-    def natural_correlations(self, free: Floats) -> tuple[Floats, Floats]:
+    def reported_correlations(self, working: Floats) -> tuple[Floats, Floats]:
         """ρ without the base class. ∂n/∂v is τ(I − nnᵀ) diag(cosh v)."""
-        tau = 1 / math.sqrt(1 + np.sum(np.sinh(free) ** 2))
-        n = tau * np.sinh(free)
-        by_v = (np.eye(len(n)) - np.outer(n, n)) * (tau * np.cosh(free))[:, None]
+        tau = 1 / math.sqrt(1 + np.sum(np.sinh(working) ** 2))
+        n = tau * np.sinh(working)
+        by_v = (np.eye(len(n)) - np.outer(n, n)) * (tau * np.cosh(working))[:, None]
         return _spread(n, NUMPY)[1:], _spread(by_v, NUMPY)[:, 1:].T
 
-    def free_correlations(self, rho: Floats) -> Floats:
+    def working_correlations(self, rho: Floats) -> Floats:
         n = _from_spread(_with_base(rho), NUMPY)
         return np.arcsinh(n / np.sqrt(1 - n @ n))
 

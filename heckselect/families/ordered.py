@@ -49,8 +49,8 @@ class Ordered(Family):
     def shared(self) -> tuple[Predictor, ...]:
         return tuple(Predictor(f"cut{number}") for number in range(1, len(self.levels)))
 
-    def free_shared(self, natural: Floats) -> Floats:
-        return natural if (np.diff(natural) > 0).all() else np.full_like(natural, np.nan)
+    def working_shared(self, reported: Floats) -> Floats:
+        return reported if (np.diff(reported) > 0).all() else np.full_like(reported, np.nan)
 
     @property
     def prediction_labels(self) -> tuple[Hashable, ...]:
@@ -159,11 +159,11 @@ class Ordered(Family):
 
     def conditional(self, f: Floats, g: Floats, shared: Floats, rho: Floats) -> Floats:
         """p(y = j, s = 1 | x) over its sum across classes."""
-        free = self.free_correlations(rho)
+        working = self.working_correlations(rho)
 
         def classes(f: Floats, g: Floats) -> Floats:
             codes = (np.full_like(g, code) for code in range(len(self.levels)))
-            joint = [self.rows(y, f, g, shared, free, 0).value for y in codes]
+            joint = [self.rows(y, f, g, shared, working, 0).value for y in codes]
             return NUMPY.special.softmax(joint, axis=0)
 
         return by_chunks(classes, f, g)

@@ -172,7 +172,7 @@ def _history(layout: Layout, trained: dict[str, Trained], spread: float) -> pd.D
         for i, (train_loss, validation_loss, shared, rho) in enumerate(run.epochs):
             values = np.full(layout.size, np.nan)
             if shared is not None and rho is not None:
-                values[layout.shared] = layout.family.natural_shared(shared.numpy())[0] * spread
+                values[layout.shared] = layout.family.reported_shared(shared.numpy())[0] * spread
                 values[layout.rho] = rho.numpy().ravel()
             records.append((stage, i + 1, train_loss, validation_loss, i == run.best, *values))
     columns = ["stage", "epoch", "train_loss", "validation_loss", "is_best", *layout.names]

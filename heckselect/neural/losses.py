@@ -81,7 +81,7 @@ class JointLoss(nn.Module):
     def rho(self) -> Tensor:
         """ρ by domain, detached. A multinomial outcome has a column per class after the first."""
         free = self.correlations.numpy(force=True).astype(float)
-        rho = np.array([self.outcome.natural_correlations(row)[0] for row in free])
+        rho = np.array([self.outcome.reported_correlations(row)[0] for row in free])
         return torch.from_numpy(rho if any(self.outcome.index_labels) else rho[:, 0])
 
     def forward(self, f: Tensor, g: Tensor, y: Tensor, domain: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 
 from heckselect.data.arrays import ArrayColumns, ArrayDesign
 from heckselect.data.dataset import ByEquation, Dataset, Regressors
-from heckselect.design.cutting import Cutter
+from heckselect.design.building import BlockBuilder
 from heckselect.design.sample import Sample, build_sample
 from heckselect.errors import HeckselectError, count
 from heckselect.estimation.covariance import Clusters, influence_map, theta_covariance
@@ -87,7 +87,7 @@ class Refit(TrainedModel):
             raise HeckselectError(
                 "On the held-out rows, g either separates a domain or adds nothing to f."
             ) from error
-        if not found.converged or found.value is None:
+        if not found.converged or found.log_likelihood is None:
             raise HeckselectError("The held-out likelihood has no maximum that could be found.")
         by_cluster = None if clusters is None else _clusters(clusters, dataset.rows.used)
         covariance = theta_covariance(sample, found, "HC0", by_cluster)
@@ -111,7 +111,7 @@ class Refit(TrainedModel):
         return Refitted(
             ancillary,
             heads=ByEquation(parts.beta @ f_map, parts.gamma @ g_map),
-            llf=reported_log_likelihood(sample, found.value),
+            llf=reported_log_likelihood(sample, found.log_likelihood),
             n_rows=int(sample.totals.counts.all),
             n_clusters=None if by_cluster is None else by_cluster.size,
         )
@@ -134,8 +134,8 @@ class Refit(TrainedModel):
         ]
         dataset = _with_columns(_restricted(self.dataset, trained_by >= 0), *columns)
         _, y = self.sample.family.encode(self.dataset.response, dataset.outcome_name)
-        cutter = Cutter(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
-        blocks = cutter.conditioned(sample.basis).blocks
+        builder = BlockBuilder(dataset, sample.layout, y[dataset.rows.selected[rows.selected]])
+        blocks = builder.conditioned(sample.basis).blocks
         trained, scores = sample.with_blocks(blocks), found.equations.scores
         (score,) = trained.blocks.total(lambda block: (block.weigh(scores(block)).sum(1),))
         return influence_map(sample, found) @ score * (sample.weight / trained.weight)

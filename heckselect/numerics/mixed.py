@@ -74,10 +74,10 @@ DesignMatrix: TypeAlias = Floats | Mixed
 Piece: TypeAlias = tuple[Positions, Positions, Matrix]  # rows, columns, and what stands there
 
 
-def columns_of(design: Any, rows: Positions) -> Any:
+def take_rows(design: Any, rows: Positions) -> Any:
     """A design, or any values by row, on some of the rows."""
     if isinstance(design, Mixed):
-        return replace(design, sparse=design.sparse[:, rows], dense=columns_of(design.dense, rows))
+        return replace(design, sparse=design.sparse[:, rows], dense=take_rows(design.dense, rows))
     return design[..., rows] if isinstance(rows, slice) else design.take(rows, axis=-1)
 
 
@@ -89,7 +89,7 @@ def concatenate(designs: Sequence[Any]) -> Any:
     return replace(designs[0], sparse=joined, dense=np.hstack([d.dense for d in designs]))
 
 
-def append_row(design: DesignMatrix, values: Floats) -> DesignMatrix:
+def append_regressor(design: DesignMatrix, values: Floats) -> DesignMatrix:
     """The design with one more regressor."""
     if not isinstance(design, Mixed):
         return np.vstack((design, values))

@@ -15,7 +15,7 @@ import cloudpickle
 import dask
 import pandas as pd
 
-from heckselect.design.blocks import Block, Sums, add, thin
+from heckselect.design.blocks import Block, Sums, add, every_nth_row
 from heckselect.numerics.progress import count_pass
 from heckselect.numerics.threads import numerics
 
@@ -65,7 +65,7 @@ class DaskBlocks:
 
     def thinned(self, stride: int) -> "DaskBlocks":
         """These are few rows that many passes read, so the workers keep them."""
-        kept = self.partitions.map(self.apply(functools.partial(thin, stride)).make)
+        kept = self.partitions.map(self.apply(functools.partial(every_nth_row, stride)).make)
         return DaskBlocks(Partitions(dask.persist(*kept)), lambda blocks, _: blocks)
 
     def in_fixed_order(self) -> "DaskBlocks":

@@ -17,8 +17,8 @@ from heckselect.data.membership import report_reading
 from heckselect.data.rows import RowOptions, Rows, refuse_empty
 from heckselect.data.table import Table
 from heckselect.design.blocks import Block, Sums
+from heckselect.design.building import BlockBuilder
 from heckselect.design.conditioning import gram_matrices
-from heckselect.design.cutting import Cutter
 from heckselect.design.layout import Layout
 from heckselect.design.sample import (
     Sample,
@@ -98,8 +98,8 @@ class BlockRecipe:
         if frame.empty or not (dataset := self.dataset(frame)).rows.used.any():
             return []
         groups = None if self.groups is None else _group_numbers(dataset, self.groups)
-        cutter = Cutter(dataset, self.layout, self.coded_outcome(dataset), groups)
-        return [_renumbered(block, number) for block in cutter.raw()]
+        builder = BlockBuilder(dataset, self.layout, self.coded_outcome(dataset), groups)
+        return [_renumbered(block, number) for block in builder.raw()]
 
 
 def _group_numbers(dataset: Dataset, name: str) -> Integers:

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from heckselect.data.dataset import Regressors, pieces
-from heckselect.design.layout import Parts
+from heckselect.design.layout import ParameterGroups
 from heckselect.errors import warn
 from heckselect.estimation.uncertainty import Uncertainty
 from heckselect.families.base import Range
@@ -89,11 +89,11 @@ class DomainPrediction:
     domain: int
 
     @cached_property
-    def _places(self) -> Parts:
+    def _places(self) -> ParameterGroups:
         """Among all parameters. An equation that the target does not use has none."""
         target, places = self.target, self.target.layout.positions
         beta, gamma = places.beta, places.gamma[self.domain]
-        return Parts(
+        return ParameterGroups(
             beta if target.uses_outcome else beta[:, :0],
             gamma if target.uses_selection else gamma[:0],
             places.shared,
@@ -106,8 +106,8 @@ class DomainPrediction:
         return np.concatenate(self._places, axis=None)
 
     @cached_property
-    def coefficients(self) -> Parts:
-        return Parts(*(self.parameters.values[places] for places in self._places))
+    def coefficients(self) -> ParameterGroups:
+        return ParameterGroups(*(self.parameters.values[places] for places in self._places))
 
     @property
     def _tail(self) -> Floats:
@@ -204,13 +204,13 @@ class DomainPrediction:
         family, d = self.target.layout.family, self.target.layout.n_indices
         side = -1 if self.target.which == "unselected" else 1
         f, g = indices[:d], side * indices[d]
-        shared = family.free_shared(self.coefficients.shared)
-        rho = family.free_correlations(side * self.coefficients.rho)
+        shared = family.working_shared(self.coefficients.shared)
+        rho = family.working_correlations(side * self.coefficients.rho)
         to_arguments = block_diag(  # from derivatives in the working values
             np.eye(d),
             side,
-            np.diag(1 / family.natural_shared(shared)[1]),
-            side * np.linalg.inv(family.natural_correlations(rho)[1]).T,
+            np.diag(1 / family.reported_shared(shared)[1]),
+            side * np.linalg.inv(family.reported_correlations(rho)[1]).T,
         )
         size = len(to_arguments)
         packed = [[pair_index(i, j, size) for j in range(d + 1)] for i in range(size)]

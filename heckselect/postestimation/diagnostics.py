@@ -12,10 +12,10 @@ from heckselect.errors import HeckselectError
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.climb import outcome_alone
 from heckselect.estimation.fit import Fit, analytic_report
+from heckselect.estimation.identification import mills_r_squared
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.normality import normality_test
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.spans import mills_r_squared
 from heckselect.formula.design import FormulaDesign
 from heckselect.numerics.types import Integers
 from heckselect.postestimation.cells import number_format

@@ -11,9 +11,9 @@ from scipy.special import ndtr, ndtri
 
 from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError
-from heckselect.estimation.ridge import ProfileLikelihood
 from heckselect.estimation.scales import from_working, to_working
 from heckselect.estimation.uncertainty import Uncertainty
+from heckselect.estimation.walks import ProfileLikelihood
 from heckselect.numerics.types import Booleans, Floats, Positions
 
 

@@ -107,8 +107,8 @@ class Profile:
                 "domain, no sampling weights and a model-based covariance. Use res.conf_int()."
             )
         slices, fit = self._slices, self._slices.fit
-        assert fit.estimate.value is not None
-        cutoff = fit.estimate.value - critical_value(alpha) ** 2 / 2
+        assert fit.estimate.log_likelihood is not None
+        cutoff = fit.estimate.log_likelihood - critical_value(alpha) ** 2 / 2
         bounds = []
         for sign in (-1, 1):
             inner, start = slices.theta[slices.held[0]], slices.theta
@@ -121,9 +121,9 @@ class Profile:
                     break
                 inner, start = outer, found.x
             bounds.append(float(np.tanh(inner)) if sign * inner < _EDGE else float(sign))
-        llf = self.table["llf"] - reported_log_likelihood(fit.sample, fit.estimate.value)
+        llf = self.table["llf"] - reported_log_likelihood(fit.sample, fit.estimate.log_likelihood)
         is_outside = (llf.index < bounds[0]) | (llf.index > bounds[1])
-        rivals = llf[llf > np.where(is_outside, cutoff - fit.estimate.value, 1e-6)]
+        rivals = llf[llf > np.where(is_outside, cutoff - fit.estimate.log_likelihood, 1e-6)]
         if len(rivals):
             warn(
                 f"The likelihood has another maximum, near rho = {rivals.idxmax():g}, so an "

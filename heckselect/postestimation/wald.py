@@ -35,7 +35,9 @@ def no_selection_test(model: ModelInfo, fit: FitInfo, parameters: Parameters) ->
         return None
     layout = parameters.layout
     on_lambda = fit.method == "twostep" and bool(layout.outcome_columns)
-    name, positions = ("lambda", layout.derived) if on_lambda else ("rho", layout.rho)
+    name, positions = layout.family.dependence.name, layout.rho
+    if on_lambda:
+        name, positions = layout.family.derived_name, layout.derived
     rows = parameters.selecting(positions)
     tested = f"all {name}" if len(rows) > 1 else name
     return wald(f"Wald test of no selection ({tested} = 0)", parameters, rows)

@@ -19,10 +19,10 @@ from heckselect.estimation.fit import Fit, likelihood_fit
 from heckselect.estimation.methods import estimate
 from heckselect.estimation.objective import Objective
 from heckselect.estimation.options import FitOptions
-from heckselect.estimation.ridge import profile_likelihood
 from heckselect.estimation.scales import Reporting, reported_log_likelihood
 from heckselect.estimation.search import higher_maximum, is_cheap_to_search
 from heckselect.estimation.smearing import SMEARED_METHODS, smearing
+from heckselect.estimation.walks import profile_likelihood
 from heckselect.formula.variables import as_table
 from heckselect.numerics.mixed import dense
 from heckselect.numerics.threads import numerics
@@ -205,7 +205,7 @@ class HeckmanResults(LinearResults):
             cov_type=fit.cov_type,
             converged=found.converged,
             iterations=found.iterations,
-            n_free=layout.size if found.free is None else found.free.shape[1],
+            n_free=layout.size if found.unrestricted is None else found.unrestricted.shape[1],
             n_clusters=None if fit.clusters is None else fit.clusters.size,
             alerts=report.alerts,
             notes=found.notes,
@@ -246,7 +246,7 @@ class HeckmanResults(LinearResults):
     @numerics
     def llf(self) -> float:
         """The objective at the estimate. Only `method="mle"` maximises it."""
-        sample, value = self._run.sample, self._run.estimate.value
+        sample, value = self._run.sample, self._run.estimate.log_likelihood
         if value is None:
             if self._run.estimate.ancillary.on_boundary:
                 return math.nan
@@ -379,8 +379,8 @@ class HeckmanResults(LinearResults):
         if not self._has_likelihood_ratio:
             return ()
         null = estimate(run.sample, FitOptions(fixed_rho=np.zeros((1, n_rho))))
-        assert run.estimate.value is not None and null.value is not None
-        statistic = max(2 * (run.estimate.value - null.value), 0)
+        assert run.estimate.log_likelihood is not None and null.log_likelihood is not None
+        statistic = max(2 * (run.estimate.log_likelihood - null.log_likelihood), 0)
         return (ChiSquared("Likelihood-ratio test of no selection", statistic, n_rho),)
 
     @property
@@ -398,8 +398,10 @@ class HeckmanResults(LinearResults):
             return (
                 'A model this large is not searched for other maxima. Use fit(search="global").',
             )
-        assert found.value is not None
-        if not (higher := higher_maximum(sample, found.theta, found.value, self._run.options)):
+        assert found.log_likelihood is not None
+        if not (
+            higher := higher_maximum(sample, found.theta, found.log_likelihood, self._run.options)
+        ):
             return ()
         ancillary = ancillary_at(layout, higher.x, higher.undetermined)
         rho = ancillary.values[len(layout.family.shared) :][: layout.positions.rho.size]

@@ -6,39 +6,25 @@ from typing import Any
 
 import pandas as pd
 
+from heckselect.families.predictors import Role
 from heckselect.postestimation.inference import Parameters
 
 
 def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
-    layout = parameters.layout
-    labels, domains = layout.family.index_labels, layout.domains
-    dependence = layout.family.dependence.name
-    rows: list[tuple[str, str | None, str | None, str]] = [
-        *(
-            ("outcome", None, label or None, term)
-            for label in labels
-            for term in layout.outcome_columns
-        ),
-        *(
-            ("selection", domain, None, term)
-            for domain in domains
-            for term in layout.selection_columns
-        ),
-        *(
-            ("threshold" if layout.family.replaces_intercept else "scale", None, None, name)
-            for name in layout.names[layout.shared]
-        ),
-        *(
-            ("correlation", domain, label or None, dependence)
-            for domain in domains
-            for label in labels
-        ),
-        *(
-            ("mills", domain, None, layout.family.derived_name)
-            for domain in domains
-            if layout.derived_names
-        ),
-    ]
+    layout, family = parameters.layout, parameters.layout.family
+    equations = {
+        Role.OUTCOME: "outcome",
+        Role.SELECTION: "selection",
+        Role.SHARED: "threshold" if family.replaces_intercept else "scale",
+        Role.DEPENDENCE: "correlation",
+    }
+    rows = []
+    for own in layout.predictors:
+        domain = None if own.domain is None else layout.domains[own.domain]
+        terms = (own.name,) if own.design is None else own.columns
+        rows += [(equations[own.role], domain, own.label or None, term) for term in terms]
+    if family.derived_name:
+        rows += [("mills", domain, None, family.derived_name) for domain in layout.domains]
     table = parameters.table(alpha).rename_axis("parameter")
     return pd.DataFrame(rows, table.index, ["equation", "domain", "level", "term"]).join(table)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from heckselect.design.layout import Layout
-from heckselect.estimation.ridge import MOST_CORRELATIONS, MOST_STEPS
+from heckselect.estimation.walks import MOST_CORRELATIONS, MOST_STEPS
 from heckselect.numerics.types import Floats
 from heckselect.postestimation.info import COVARIANCES
 from heckselect.storage.formulas.plain import MAX_VALUES, cells

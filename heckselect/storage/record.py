@@ -9,9 +9,9 @@ from scipy import sparse
 from heckselect.data.dataset import Design
 from heckselect.design.layout import Layout
 from heckselect.estimation.chi_squared import ChiSquared
-from heckselect.estimation.ridge import ProfileLikelihood, Ridge
 from heckselect.estimation.smearing import Smearing
 from heckselect.estimation.uncertainty import Uncertainty
+from heckselect.estimation.walks import ProfileLikelihood, Walk
 from heckselect.families.registry import FAMILIES
 from heckselect.formula.variables import Variable
 from heckselect.numerics.threads import numerics
@@ -206,7 +206,7 @@ def _parameters_from_state(layout: Layout, state: ResultsState) -> Parameters:
     known = Uncertainty(to_reported, covariance, basis["flat"])
     if walks := state["profile"]:
         ridges = (
-            Ridge(own["held"], own["roots"], own["centres"], own["errors"])
+            Walk(own["held"], own["roots"], own["centres"], own["errors"])
             for own in walks["ridges"]
         )
         profile = ProfileLikelihood(tuple(ridges), walks["scales"])

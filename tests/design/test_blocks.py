@@ -25,6 +25,6 @@ def test_blocks_and_pilot_change_nothing(method, oddity, monkeypatch):
     model = hs.heckman(formula, data)
     assert len(model.sample.blocks.blocks) > 1
     assert (model.sample.pilot is None) == (oddity in ("rare level", "outlier"))
-    monkeypatch.setattr(heckselect.design.cutting, "BLOCK_ROWS", 10**6)
+    monkeypatch.setattr(heckselect.design.building, "BLOCK_ROWS", 10**6)
     monkeypatch.setattr(heckselect.design.sample, "pilot_stride", lambda *_: None)
     assert_same_fit(model.fit(**options), hs.heckman(formula, data).fit(**options), 1e-5)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import heckselect as hs
-from heckselect.design.blocks import LocalBlocks, thin
+from heckselect.design.blocks import LocalBlocks, every_nth_row
 from heckselect.estimation.objective import Objective
 
 FORMULA = "y ~ x | s ~ x + z"
@@ -61,7 +61,7 @@ def test_the_search_keeps_the_outliers_on_dask():
 def test_joining_blocks_changes_no_sum(n_domains):
     drawn = hs.simulate.domains(900, n_domains, seed=80)
     sample = hs.heckman(drawn.formula, drawn.data, freq_weights=1 + np.arange(900) % 3).sample
-    apart = LocalBlocks([thin(stride, sample.blocks.blocks[0]) for stride in (2, 3, 5)])
+    apart = LocalBlocks([every_nth_row(stride, sample.blocks.blocks[0]) for stride in (2, 3, 5)])
     theta = np.random.default_rng(81).normal(0, 0.3, sample.layout.size)
     one, other = sample.with_blocks(apart), sample.with_blocks(apart.joined(2))
     assert Objective.of(other).value(theta) == pytest.approx(

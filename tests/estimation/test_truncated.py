@@ -10,7 +10,7 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import heckselect as hs
 from heckselect.estimation.scales import Reporting
-from heckselect.estimation.truncated import parts
+from heckselect.estimation.truncated import domain_rows
 from heckselect.estimation.truncated.rivals import rivals
 from heckselect.families.departures import Departure
 from heckselect.numerics.threads import numerics
@@ -135,7 +135,9 @@ def test_row_order_units_and_domain_order_do_not_matter():
 def test_share_of_a_large_domain_ignores_row_order():
     formula, data, _ = selected(20_000)
     samples = [truncated(formula, rows).sample for rows in (data, data[::-1])]
-    one, other = (parts.thin(sample, parts.split_domains(sample))[0] for sample in samples)
+    one, other = (
+        domain_rows.subsample(sample, domain_rows.split_domains(sample))[0] for sample in samples
+    )
     assert len(one.y) < len(data) / 2
     np.testing.assert_allclose(one.z, other.z, atol=1e-9)
 
@@ -222,8 +224,8 @@ def test_every_objective_has_the_derivatives_of_its_value():
     formula, data, truth = selected(3000, 2, share=0.03)
     rng = np.random.default_rng(0)
     sample = truncated(formula, data, weights=rng.uniform(1, 2, len(data))).sample
-    domains, theta = parts.split_domains(sample), Reporting(sample).theta(truth.to_numpy())
-    objectives = [(parts.joint_objective(domains), theta)]
+    domains, theta = domain_rows.split_domains(sample), Reporting(sample).theta(truth.to_numpy())
+    objectives = [(domain_rows.joint_objective(domains), theta)]
     for rival in rivals(domains, theta):
         own = rival.objective(domains)
         objectives.append((own, rival.start_from(own.layout, sample.layout, theta)))

@@ -127,7 +127,7 @@ def test_continuous_matches_mpmath(rho):
 @every_discrete_outcome
 def test_predictions_match_simulated_frequencies(case):
     outcome, (_, f, g, shared, free) = draw(case, rows=1)
-    rho, rng, draws = outcome.natural_correlations(free)[0], np.random.default_rng(1), 400_000
+    rho, rng, draws = outcome.reported_correlations(free)[0], np.random.default_rng(1), 400_000
     if isinstance(outcome, Multinomial):
         loadings = np.r_[-rho.sum(), rho]
         errors = rng.normal(size=(draws, len(loadings)))
@@ -149,7 +149,7 @@ def test_predictions_match_simulated_frequencies(case):
 @pytest.mark.parametrize("case", list(CASES)[2:])
 def test_predictions_sum_to_one_and_keep_missing_rows(case):
     outcome, (_, f, g, shared, free) = draw(case, spread=12)
-    f[0, 0], rho = np.nan, outcome.natural_correlations(free)[0]
+    f[0, 0], rho = np.nan, outcome.reported_correlations(free)[0]
     for predicted in (outcome.population(f, shared), outcome.conditional(f, g, shared, rho)):
         assert predicted.shape == (len(outcome.prediction_labels), len(g))
         assert np.isnan(predicted[:, 0]).all() and (predicted[:, 1:] >= 0).all()
@@ -161,7 +161,7 @@ def test_two_levels_reproduce_the_binary_model():
     exact = binary.rows(y, f, g, none, a, 0).value
     assert error(Ordered((0, 1)).rows(y, f + 1, g, np.ones(1), a, 0).value, exact) < 1e-11
     multinomial = Multinomial((0, 1))
-    free = multinomial.free_correlations(np.tanh(a) / np.sqrt(2))
+    free = multinomial.working_correlations(np.tanh(a) / np.sqrt(2))
     assert error(multinomial.rows(y, f * np.sqrt(2), g, none, free, 0).value, exact) < 1e-11
 
 

@@ -22,7 +22,7 @@ def draw(classes, strength, rows, spread=1.0):
     rho = (rho - rho.mean()) * strength / np.linalg.norm(rho - rho.mean())
     f, g = spread * rng.normal(size=(classes - 1, rows)), spread * rng.normal(size=rows)
     y = rng.integers(classes, size=rows).astype(float)
-    return outcome, (y, f, g, NONE, outcome.free_correlations(rho[1:])), rho
+    return outcome, (y, f, g, NONE, outcome.working_correlations(rho[1:])), rho
 
 
 def scipy_log_probability(chosen, f, g, rho, points):
@@ -108,8 +108,8 @@ def test_many_independent_classes(classes):
 
 def test_free_correlations_cover_the_valid_region():
     outcome, (*_, free), rho = draw(5, 0.999, rows=1)
-    natural, jacobian = outcome.natural_correlations(free)
+    natural, jacobian = outcome.reported_correlations(free)
     np.testing.assert_allclose(natural, rho[1:])
     assert outcome.strength(natural) == pytest.approx(0.999)
-    moved = [outcome.natural_correlations(free + step)[0] for step in 1e-7 * np.eye(4)]
+    moved = [outcome.reported_correlations(free + step)[0] for step in 1e-7 * np.eye(4)]
     np.testing.assert_allclose((np.array(moved) - natural).T / 1e-7, jacobian, atol=1e-6)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.estimation.truncated.parts import Part
+from heckselect.estimation.truncated.domain_rows import DomainRows
 from heckselect.numerics.types import Floats
 
 _GAPS = np.array([0.03, 0.1, 0.25, 0.5, 1, 2, 4])  # in standard deviations of the outcome
@@ -23,10 +23,10 @@ class BoundedFit(NamedTuple):
     n_parameters: int
 
 
-def bounded_fits(parts: Sequence[Part]) -> Iterator[BoundedFit]:
+def bounded_fits(domains: Sequence[DomainRows]) -> Iterator[BoundedFit]:
     """The best transformation with one intercept, and then with one for each domain."""
     x, y, weights = (
-        np.concatenate([getattr(part, name) for part in parts], axis=-1)
+        np.concatenate([getattr(domain, name) for domain in domains], axis=-1)
         for name in ("x", "outcome", "weights")
     )
     gaps = _GAPS[:, None] * np.sqrt(np.cov(y, aweights=weights, ddof=0))
@@ -35,8 +35,8 @@ def bounded_fits(parts: Sequence[Part]) -> Iterator[BoundedFit]:
     of_a, of_b = np.split(log_means, 2)
     log_slopes = np.r_[-log_means, (np.log(np.ptp(y) + gaps + gaps.T) - of_a[:, None] - of_b).flat]
 
-    ends = np.cumsum([len(part.y) for part in parts[:-1]], dtype=np.intp)
-    for groups in [ends[:0], ends] if len(parts) > 1 else [ends]:
+    ends = np.cumsum([len(domain.y) for domain in domains[:-1]], dtype=np.intp)
+    for groups in [ends[:0], ends] if len(domains) > 1 else [ends]:
         pieces = zip(np.split(columns, groups, axis=1), np.split(weights, groups), strict=True)
         within = sum(np.cov(c, aweights=w, ddof=0) * w.sum() for c, w in pieces) / total
         values = log_slopes - 0.5 * (1 + np.log(2 * np.pi * _residual_variances(within)))

@@ -12,7 +12,7 @@ from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
 from heckselect.errors import count
 from heckselect.estimation.truncated.bounded import bounded_fits
-from heckselect.estimation.truncated.parts import Part, rough_climb
+from heckselect.estimation.truncated.domain_rows import DomainRows, rough_climb
 from heckselect.estimation.truncated.rivals import MEAN, SHAPE, VARIANCE, rivals
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.types import Floats
@@ -129,11 +129,13 @@ class Verdict:
         return f"{_FAILED} {finding} {advice}"
 
 
-def check_specification(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Verdict:
-    sample, found = parts[0].whole, tuple(comparisons(parts, share, fit))
+def check_specification(
+    domains: Sequence[DomainRows], share: Sequence[DomainRows], fit: Maximum
+) -> Verdict:
+    sample, found = domains[0].whole, tuple(comparisons(domains, share, fit))
     # The conditioned x is orthonormal, and β is measured from the pool's least squares.
     leaves_the_pool = np.linalg.norm(fit.x[sample.layout.beta]) > _NEAR_THE_POOL
-    is_only_sorted = len(parts) > 1 and leaves_the_pool and not _pool_shows_selection(found)
+    is_only_sorted = len(domains) > 1 and leaves_the_pool and not _pool_shows_selection(found)
     return Verdict(found, n_heaped(sample), bool(is_only_sorted))
 
 
@@ -154,24 +156,26 @@ def _pool_shows_selection(found: Sequence[Comparison]) -> bool:
     return bends and any(rival.margin < least_squares.margin for rival in bent + spread)
 
 
-def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> Iterator[Comparison]:
+def comparisons(
+    domains: Sequence[DomainRows], share: Sequence[DomainRows], fit: Maximum
+) -> Iterator[Comparison]:
     """Fit the rivals, first on the `share` of a large sample, and compare them with `fit`."""
-    per_weight, n_rows = _information_scale(parts[0].whole)
+    per_weight, n_rows = _information_scale(domains[0].whole)
 
     def margin(value: float, n_parameters: int) -> float:
         extra = n_parameters - len(fit.x)
         return float(2 * per_weight * (fit.value - value) + extra * np.log(n_rows))
 
-    for rival in rivals(parts, fit.x):
-        objective, departures = rival.objective(parts), rival.departures
+    for rival in rivals(domains, fit.x):
+        objective, departures = rival.objective(domains), rival.departures
         restriction = rival.restriction(objective.layout)
-        start = rival.start_from(objective.layout, parts[0].whole.layout, fit.x)
-        if share is not parts and not rival.has_selection:
+        start = rival.start_from(objective.layout, domains[0].whole.layout, fit.x)
+        if share is not domains and not rival.has_selection:
             start = rough_climb(rival.objective(share), start, restriction).x
         value, size = rough_climb(objective, start, restriction).value, len(restriction.leaders)
         borrowed = 0  # the direction that it takes from the fit
         if not rival.has_selection and {VARIANCE, MEAN} & set(departures):
-            borrowed = max(len(parts[0].z) - 2, 0)
+            borrowed = max(len(domains[0].z) - 2, 0)
         found = Comparison(
             rival.has_selection,
             departures,
@@ -182,24 +186,24 @@ def comparisons(parts: Sequence[Part], share: Sequence[Part], fit: Maximum) -> I
         if not departures:  # least squares, which comes first
             strong = _STRONG_EVIDENCE + _SHARE_OF_MARGIN * max(found.margin, 0)
             yield found
-            yield Comparison(False, (BOUND,), min(margin(*own) for own in bounded_fits(parts)))
+            yield Comparison(False, (BOUND,), min(margin(*own) for own in bounded_fits(domains)))
         elif not rival.has_selection and {SHAPE, VARIANCE} & set(departures):
             yield found._replace(needed=strong)
         else:
             yield found
 
 
-def unselected_domains(parts: Sequence[Part], theta: Floats) -> list[str]:
+def unselected_domains(domains: Sequence[DomainRows], theta: Floats) -> list[str]:
     """The domains whose γ and ρ do not earn their place by BIC, given β and σ."""
-    sample, names = parts[0].whole, []
+    sample, names = domains[0].whole, []
     layout, counts = sample.layout, sample.totals.counts.by_domain
-    for name, part, fitted, size in zip(
-        layout.domains, parts, theta[layout.by_domain], counts, strict=True
+    for name, domain, fitted, size in zip(
+        layout.domains, domains, theta[layout.positions_by_domain], counts, strict=True
     ):
-        own, without = part.objective.layout, fitted.copy()
+        own, without = domain.objective.layout, fitted.copy()
         without[own.gamma] = without[own.rho] = 0
-        gain = part.objective.value(fitted) - part.objective.value(without)
-        if 2 * gain * size / part.objective.weight < (len(part.z) + 1) * np.log(size):
+        gain = domain.objective.value(fitted) - domain.objective.value(without)
+        if 2 * gain * size / domain.objective.weight < (len(domain.z) + 1) * np.log(size):
             names.append(name)
     return names
 

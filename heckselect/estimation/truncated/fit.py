@@ -11,12 +11,12 @@ from heckselect.estimation.objective import Objective
 from heckselect.estimation.options import FitOptions
 from heckselect.estimation.scales import Reporting
 from heckselect.estimation.truncated.check import Verdict, check_specification, unselected_domains
-from heckselect.estimation.truncated.parts import (
-    Part,
+from heckselect.estimation.truncated.domain_rows import (
+    DomainRows,
     joint_objective,
     rough_climb,
     split_domains,
-    thin,
+    subsample,
 )
 from heckselect.estimation.truncated.screen import screen
 from heckselect.estimation.truncated.search import height, search
@@ -28,48 +28,54 @@ _FINALISTS = 3
 
 def truncated_estimate(sample: Sample, options: FitOptions) -> Estimate:
     """The information includes the penalty's curvature. The log-likelihood leaves it out."""
-    parts = split_domains(sample)
+    domains = split_domains(sample)
     if options.is_replicate:
-        return likelihood_estimate(Objective.of(sample), _maximum(parts, parts, options))
-    maximum, verdict = _checked_maximum(parts, options)
+        return likelihood_estimate(Objective.of(sample), _maximum(domains, domains, options))
+    maximum, verdict = _checked_maximum(domains, options)
     message = verdict.message
     if not verdict.passed and options.start is not None:
         message += " The climb from `start_params` may also have missed the highest maximum."
     if not verdict.passed and options.check:
         raise SpecificationError(f"{message} To see the fit anyway, use fit(check=False).")
-    return _reported(parts, maximum, verdict, message)
+    return _reported(domains, maximum, verdict, message)
 
 
 def truncated_if_supported(sample: Sample, options: FitOptions) -> Estimate | str:
     """The estimate if it is regular and passes its check, and otherwise the reason."""
-    parts = split_domains(sample)
-    if (objection := screen(parts)) is not None:
+    domains = split_domains(sample)
+    if (objection := screen(domains)) is not None:
         return objection
-    maximum, verdict = _checked_maximum(parts, options)
+    maximum, verdict = _checked_maximum(domains, options)
     if not verdict.passed:
         return verdict.objection
     if not maximum.is_regular:
         return "it has no regular maximum"
-    return _reported(parts, maximum, verdict, verdict.message)
+    return _reported(domains, maximum, verdict, verdict.message)
 
 
-def _checked_maximum(parts: list[Part], options: FitOptions) -> tuple[Maximum, Verdict]:
-    maximum = _maximum(parts, share := thin(parts[0].whole, parts), options)
-    return maximum, check_specification(parts, share, maximum)
+def _checked_maximum(domains: list[DomainRows], options: FitOptions) -> tuple[Maximum, Verdict]:
+    maximum = _maximum(domains, share := subsample(domains[0].whole, domains), options)
+    return maximum, check_specification(domains, share, maximum)
 
 
-def _maximum(parts: Sequence[Part], share: Sequence[Part], options: FitOptions) -> Maximum:
-    sample, limits = parts[0].whole, parts[0].whole.layout.limits
+def _maximum(
+    domains: Sequence[DomainRows], share: Sequence[DomainRows], options: FitOptions
+) -> Maximum:
+    sample, limits = domains[0].whole, domains[0].whole.layout.limits
     start = (
-        _searched(parts, share) if options.start is None else Reporting(sample).theta(options.start)
+        _searched(domains, share)
+        if options.start is None
+        else Reporting(sample).theta(options.start)
     )
-    return climb(joint_objective(parts), start.clip(-limits, limits), maxiter=options.maxiter)
+    return climb(joint_objective(domains), start.clip(-limits, limits), maxiter=options.maxiter)
 
 
-def _reported(parts: Sequence[Part], maximum: Maximum, verdict: Verdict, message: str) -> Estimate:
-    sample = parts[0].whole
+def _reported(
+    domains: Sequence[DomainRows], maximum: Maximum, verdict: Verdict, message: str
+) -> Estimate:
+    sample = domains[0].whole
     warnings = [] if verdict.passed else [message]
-    if verdict.passed and (unselected := unselected_domains(parts, maximum.x)):
+    if verdict.passed and (unselected := unselected_domains(domains, maximum.x)):
         warnings.append(
             f"There is no sign of selection in {listing(unselected)}, so its selection equation "
             "and rho may only fit noise. Do not interpret them or their standard errors."
@@ -89,9 +95,9 @@ def _reported(parts: Sequence[Part], maximum: Maximum, verdict: Verdict, message
     )
 
 
-def _searched(parts: Sequence[Part], share: Sequence[Part]) -> Floats:
+def _searched(domains: Sequence[DomainRows], share: Sequence[DomainRows]) -> Floats:
     """A share of the rows can misjudge close maxima, so all rows choose among its best."""
     found = search(share)
-    if share is not parts:
-        found = [rough_climb(joint_objective(parts), maximum.x) for maximum in found[:_FINALISTS]]
+    if share is not domains:
+        found = [rough_climb(joint_objective(domains), maximum.x) for maximum in found[:_FINALISTS]]
     return max(found, key=height).x

@@ -13,7 +13,7 @@ from heckselect.design.blocks import Block, Sums
 from heckselect.design.layout import Layout
 from heckselect.estimation.climb import Restriction
 from heckselect.estimation.objective import Objective
-from heckselect.estimation.truncated.parts import Part, joint_objective
+from heckselect.estimation.truncated.domain_rows import DomainRows, joint_objective
 from heckselect.estimation.truncated.penalties import CorrelationPenalty, IndexPenalty
 from heckselect.families import cases
 from heckselect.families.departures import Departure
@@ -41,18 +41,18 @@ class Rival:
     def has_selection(self) -> bool:
         return self.family.selection == "by domain"
 
-    def objective(self, parts: Sequence[Part]) -> Objective:
+    def objective(self, domains: Sequence[DomainRows]) -> Objective:
         """The log-likelihood, less the truncated fit's own penalty."""
-        plain = joint_objective(parts)
+        plain = joint_objective(domains)
         penalties = dict(plain.layout.penalties)
         if self.family.selection == "constant":
-            rate = sum(part.correlation_penalty.rate for part in parts)
+            rate = sum(domain.correlation_penalty.rate for domain in domains)
             penalties["selection", None] = IndexPenalty(np.ones((1, 1)), np.array([rate]))
             penalties["rho", None] = CorrelationPenalty(rate)
         layout = replace(
             plain.layout,
             family=self.family,
-            outcome_columns=("",) * (len(parts[0].x) + len(self.mean)),
+            outcome_columns=("",) * (len(domains[0].x) + len(self.mean)),
             other_columns={"variance": ("",) * (1 + len(self.variance))},
             penalties=penalties,
         )
@@ -61,7 +61,7 @@ class Rival:
 
     def restriction(self, layout: Layout) -> Restriction:
         """The first domain has no shifts of its own."""
-        shifts = (p for p in layout.of_domain[0] if p.name in self.family.domain_effects)
+        shifts = (p for p in layout.predictors_by_domain[0] if p.name in self.family.domain_effects)
         return Restriction.none(layout).fixing(layout.positions_of(shifts))
 
     def start_from(self, layout: Layout, fitted_layout: Layout, fitted: Floats) -> Floats:
@@ -80,9 +80,9 @@ class Rival:
         return replace(block, x=x, other_designs={"variance": variance})
 
 
-def rivals(parts: Sequence[Part], theta: Floats) -> Iterator[Rival]:
+def rivals(domains: Sequence[DomainRows], theta: Floats) -> Iterator[Rival]:
     """Least squares comes first, and then those that most often win on real data."""
-    sample = parts[0].whole
+    sample = domains[0].whole
     x_mean, z_mean = (total / sample.weight for total in sample.blocks.total(_column_sums))
     direction = _main_direction(sample.layout.split(theta).gamma, z_mean)
     gram = sample.blocks.total(partial(_gram, direction))[0] / sample.weight
@@ -117,7 +117,7 @@ def rivals(parts: Sequence[Part], theta: Floats) -> Iterator[Rival]:
         sigma = 1.25
         start = np.r_[-rho * x_mean, 0, np.log(sigma), np.arctanh(rho)]
         yield Rival((SHAPE,), Departure(selection="constant"), direction, none, none, start)
-    if len(parts) > 1:
+    if len(domains) > 1:
         for effects in ("mean_shift",), ("mean_shift", "log_sigma_shift"):
             yield rival((DOMAINS,), Departure(domain_effects=effects))
 

@@ -12,13 +12,13 @@ import numpy as np
 from scipy.special import chdtri
 
 from heckselect.estimation.truncated.check import HEAPED, Comparison, comparisons, n_heaped
-from heckselect.estimation.truncated.parts import (
-    Part,
+from heckselect.estimation.truncated.domain_rows import (
+    DomainRows,
     as_blocks,
+    at_most,
     joint_objective,
     rough_climb,
     split_domains,
-    thinned,
 )
 from heckselect.estimation.truncated.search import (
     given_seed,
@@ -37,18 +37,18 @@ _LEVEL = 0.001
 _SLACK = 10.0
 
 
-def screen(parts: Sequence[Part]) -> str | None:
+def screen(domains: Sequence[DomainRows]) -> str | None:
     """Why the truncated likelihood is not worth fitting, or None if it is."""
-    if n_heaped(parts[0].whole):
+    if n_heaped(domains[0].whole):
         return HEAPED
-    p, q = len(parts[0].x), len(parts[0].z)
+    p, q = len(domains[0].x), len(domains[0].z)
     size = max(_FEW_ROWS, _ROWS_PER_COLUMN * (p + q))
-    few = [_counted(part, size) for part in parts]
-    gains = np.array([grid_gain(part) for part in few])
-    counts = np.array([part.count for part in parts])
-    on_all_rows = gains * counts / [part.count for part in few]
+    few = [_counted(domain, size) for domain in domains]
+    gains = np.array([grid_gain(domain) for domain in few])
+    counts = np.array([domain.count for domain in domains])
+    on_all_rows = gains * counts / [domain.count for domain in few]
     # The grid falls short of the maximum, so half of BIC's price is enough.
-    if 2 * on_all_rows.sum() < 0.5 * len(parts) * (q + 1) * np.log(counts.sum()):
+    if 2 * on_all_rows.sum() < 0.5 * len(domains) * (q + 1) * np.log(counts.sum()):
         return "the domains show too little sign of selection"
 
     leaders = np.argsort(-gains, kind="stable")[:_N_LEADERS]
@@ -61,7 +61,7 @@ def screen(parts: Sequence[Part]) -> str | None:
     if 2 * (fit.value - as_pool) < chdtri(p + 1, _LEVEL):
         return "it shows no difference between the population and the pool"
 
-    if counts.sum() < 1.5 * sum(part.count for part in small):
+    if counts.sum() < 1.5 * sum(domain.count for domain in small):
         return None
     # A slightly wrong shape, which the whole sample would expose, needs more rows to show. And
     # the leaders flatter the model, so the largest other domains join them.
@@ -71,7 +71,7 @@ def screen(parts: Sequence[Part]) -> str | None:
     if others:
         start = given_seed(_together([few[k] for k in chosen]), seed_of(joint, fit.x))
     size = max(_MORE_ROWS // len(chosen), size)
-    larger = _together([_counted(parts[k], size) for k in chosen])
+    larger = _together([_counted(domains[k], size) for k in chosen])
     fit = rough_climb(joint_objective(larger), start)
     rival = _first_winner(comparisons(larger, larger, fit))
     return None if rival is None else rival.objection
@@ -82,14 +82,14 @@ def _first_winner(found: Iterable[Comparison]) -> Comparison | None:
     return next(winners, None)
 
 
-def _counted(part: Part, size: int) -> Part:
+def _counted(domain: DomainRows, size: int) -> DomainRows:
     """At most `size` rows, with weights that add up to their number."""
-    part = thinned(part, size)
-    return replace(part, weights=part.shares * part.count, penalty_rate=1 / part.count)
+    domain = at_most(domain, size)
+    return replace(domain, weights=domain.shares * domain.count, penalty_rate=1 / domain.count)
 
 
-def _together(parts: Sequence[Part]) -> list[Part]:
+def _together(domains: Sequence[DomainRows]) -> list[DomainRows]:
     """The same rows as a sample of their own."""
-    whole = parts[0].whole
-    layout = replace(whole.layout, domains=whole.layout.domains[: len(parts)])
-    return split_domains(replace(whole, layout=layout).with_blocks(as_blocks(parts)))
+    whole = domains[0].whole
+    layout = replace(whole.layout, domains=whole.layout.domains[: len(domains)])
+    return split_domains(replace(whole, layout=layout).with_blocks(as_blocks(domains)))

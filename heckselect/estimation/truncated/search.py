@@ -14,7 +14,7 @@ import numpy as np
 
 from heckselect.estimation.climb import Restriction
 from heckselect.estimation.objective import Objective
-from heckselect.estimation.truncated.parts import Part, joint_objective, rough_climb
+from heckselect.estimation.truncated.domain_rows import DomainRows, joint_objective, rough_climb
 from heckselect.estimation.truncated.starts import free_starts, seeded_starts
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.types import Floats
@@ -35,70 +35,77 @@ class Seed(NamedTuple):
     log_sigma: float
 
 
-def search(parts: Sequence[Part]) -> list[Maximum]:
+def search(domains: Sequence[DomainRows]) -> list[Maximum]:
     """Rough maxima that differ in (β, σ), the highest first."""
-    joint = joint_objective(parts)
-    if len(parts) == 1:
-        found = _alone(parts[0], _STARTS_PER_SIGN_IF_ALONE)
+    joint = joint_objective(domains)
+    if len(domains) == 1:
+        found = _alone(domains[0], _STARTS_PER_SIGN_IF_ALONE)
     else:
-        fits = [_alone(part, _STARTS_PER_SIGN)[:_SEEDS_PER_DOMAIN] for part in parts]
+        fits = [_alone(domain, _STARTS_PER_SIGN)[:_SEEDS_PER_DOMAIN] for domain in domains]
         # Ranked by evidence, so that the domains' names and order play no part.
         gains = [
-            best[0].value - _least_squares(part) for best, part in zip(fits, parts, strict=True)
+            best[0].value - _least_squares(domain)
+            for best, domain in zip(fits, domains, strict=True)
         ]
         leaders = np.argsort(gains)[::-1][:_SEEDING_DOMAINS]
-        seeds = [seed_of(parts[k].objective, fit.x) for k in leaders for fit in fits[k]]
-        found = [rough_climb(joint, given_seed(parts, seed)) for seed in seeds]
-    found.append(rough_climb(joint, given_seed(parts, pool_seed(parts))))
+        seeds = [seed_of(domains[k].objective, fit.x) for k in leaders for fit in fits[k]]
+        found = [rough_climb(joint, given_seed(domains, seed)) for seed in seeds]
+    found.append(rough_climb(joint, given_seed(domains, pool_seed(domains))))
     for _ in range(_ROUNDS):
         best = max(found, key=height)
-        found.append(again := rough_climb(joint, given_seed(parts, seed_of(joint, best.x), best.x)))
+        found.append(
+            again := rough_climb(joint, given_seed(domains, seed_of(joint, best.x), best.x))
+        )
         if again.value <= best.value or _are_same(joint, again, best):
             break
     return _distinct(joint, found)
 
 
-def quick_search(parts: Sequence[Part]) -> Maximum:
+def quick_search(domains: Sequence[DomainRows]) -> Maximum:
     """The best maximum from one start of each sign, and one seed, for each domain."""
-    seeds = [seed_of(part.objective, _alone(part, 1)[0].x) for part in parts]
-    joint = joint_objective(parts)
-    return max((rough_climb(joint, given_seed(parts, seed)) for seed in seeds), key=height)
+    seeds = [seed_of(domain.objective, _alone(domain, 1)[0].x) for domain in domains]
+    joint = joint_objective(domains)
+    return max((rough_climb(joint, given_seed(domains, seed)) for seed in seeds), key=height)
 
 
-def grid_gain(part: Part) -> float:
+def grid_gain(domain: DomainRows) -> float:
     """How much the best start, without a climb, adds to a domain's own regression."""
-    return max(max(map(height, free_starts(part, 1))) - _least_squares(part), 0.0)
+    return max(max(map(height, free_starts(domain, 1))) - _least_squares(domain), 0.0)
 
 
 def seed_of(objective: Objective, theta: Floats) -> Seed:
-    parts = objective.layout.split(theta)
-    return Seed(parts.beta[0], parts.shared[0])
+    domains = objective.layout.split(theta)
+    return Seed(domains.beta[0], domains.shared[0])
 
 
-def pool_seed(parts: Sequence[Part]) -> Seed:
+def pool_seed(domains: Sequence[DomainRows]) -> Seed:
     """Least squares on all rows, which conditioning has put at zero."""
-    return Seed(np.zeros(len(parts[0].x)), 0.0)
+    return Seed(np.zeros(len(domains[0].x)), 0.0)
 
 
-def given_seed(parts: Sequence[Part], seed: Seed, known: Floats | None = None) -> Floats:
+def given_seed(domains: Sequence[DomainRows], seed: Seed, known: Floats | None = None) -> Floats:
     """The best θ that has this β and log σ. A `known` θ gives each domain one more start."""
-    layout, own = joint_objective(parts).layout, parts[0].objective.layout
+    layout, own = joint_objective(domains).layout, domains[0].objective.layout
     held, theta = Restriction.none(own).fixing(own.beta).fixing(own.shared), np.zeros(layout.size)
-    for part, positions in zip(parts, layout.by_domain, strict=True):
-        starts = seeded_starts(part, *seed) + ([] if known is None else [known[positions]])
-        theta[positions] = max((rough_climb(part.objective, x, held) for x in starts), key=height).x
+    for domain, positions in zip(domains, layout.positions_by_domain, strict=True):
+        starts = seeded_starts(domain, *seed) + ([] if known is None else [known[positions]])
+        theta[positions] = max(
+            (rough_climb(domain.objective, x, held) for x in starts), key=height
+        ).x
     return theta
 
 
-def _alone(part: Part, per_sign: int) -> list[Maximum]:
-    starts = free_starts(part, per_sign)
-    return _distinct(part.objective, (rough_climb(part.objective, start.theta) for start in starts))
+def _alone(domain: DomainRows, per_sign: int) -> list[Maximum]:
+    starts = free_starts(domain, per_sign)
+    return _distinct(
+        domain.objective, (rough_climb(domain.objective, start.theta) for start in starts)
+    )
 
 
-def _least_squares(part: Part) -> float:
+def _least_squares(domain: DomainRows) -> float:
     """The log-likelihood of a domain's own regression, with no selection."""
-    residual = part.y - part.y @ part.projector(part.x) @ part.x
-    return -0.5 * part.weights.sum() * (1 + np.log(2 * np.pi * (residual**2 @ part.shares)))
+    residual = domain.y - domain.y @ domain.projector(domain.x) @ domain.x
+    return -0.5 * domain.weights.sum() * (1 + np.log(2 * np.pi * (residual**2 @ domain.shares)))
 
 
 def _are_same(objective: Objective, one: Maximum, other: Maximum) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heckselect.estimation.truncated.parts import Part
+from heckselect.estimation.truncated.domain_rows import DomainRows
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
 
@@ -23,37 +23,37 @@ class Start(NamedTuple):
     value: float
 
 
-def free_starts(part: Part, per_sign: int) -> list[Start]:
+def free_starts(domain: DomainRows, per_sign: int) -> list[Start]:
     """Starts for all of a domain's parameters, with β and σ matched to each selection rule.
 
     Members have mean f + ρσm and variance σ²(1 − ρ²m(m + g)), with m = φ(g)/Φ(g).
     """
-    to_beta = part.projector(part.x)
-    least_squares = part.y @ to_beta
-    residual = part.y - least_squares @ part.x
-    gamma = _selection_rules(part, residual)
-    g = gamma @ part.z
+    to_beta = domain.projector(domain.x)
+    least_squares = domain.y @ to_beta
+    residual = domain.y - least_squares @ domain.x
+    gamma = _selection_rules(domain, residual)
+    g = gamma @ domain.z
     log_cdf, mills = log_cdf_and_mills(g)
     absorbed = mills @ to_beta
-    spread = ((mills - absorbed @ part.x) ** 2 - mills * (mills + g)) @ part.shares
+    spread = ((mills - absorbed @ domain.x) ** 2 - mills * (mills + g)) @ domain.shares
     starts = []
     for rho in _FREE_RHO:
-        sigma = np.sqrt(residual**2 @ part.shares / (1 + rho**2 * spread))[:, None]
+        sigma = np.sqrt(residual**2 @ domain.shares / (1 + rho**2 * spread))[:, None]
         beta, s = least_squares - rho * sigma * absorbed, np.log(sigma)
-        values = _values(part, beta @ part.x, g, log_cdf, s, rho)
+        values = _values(domain, beta @ domain.x, g, log_cdf, s, rho)
         for i in _best_by_direction(values)[:per_sign]:
             theta = np.r_[beta[i], gamma[i], s[i], np.arctanh(rho)]
             starts.append(Start(theta, float(values[i])))
     return starts
 
 
-def seeded_starts(part: Part, beta: Floats, s: float) -> list[Floats]:
+def seeded_starts(domain: DomainRows, beta: Floats, s: float) -> list[Floats]:
     """Given β and s = log σ, the θ with the best γ and atanh ρ on the grid for each sign of ρ."""
-    f = beta @ part.x
-    gamma = _selection_rules(part, part.y - f)
-    g = gamma @ part.z
+    f = beta @ domain.x
+    gamma = _selection_rules(domain, domain.y - f)
+    g = gamma @ domain.z
     log_cdf = log_cdf_and_mills(g)[0]
-    values = np.array([_values(part, f, g, log_cdf, s, rho) for rho in _SEEDED_RHO])
+    values = np.array([_values(domain, f, g, log_cdf, s, rho) for rho in _SEEDED_RHO])
     starts = []
     for sign in (1, -1):
         of_sign = np.where((np.sign(_SEEDED_RHO) == sign)[:, None], values, -np.inf)
@@ -63,13 +63,13 @@ def seeded_starts(part: Part, beta: Floats, s: float) -> list[Floats]:
 
 
 def _values(
-    part: Part, f: Floats, g: Floats, log_cdf: Floats, s: Floats | float, rho: float
+    domain: DomainRows, f: Floats, g: Floats, log_cdf: Floats, s: Floats | float, rho: float
 ) -> Floats:
     """The objective for each row of `g`."""
     a = np.arctanh([rho])
-    rows = part.whole.family.rows(part.y, f[None], g, np.array([s]), a, 0).value - log_cdf
-    costs = part.index_penalty.values(g) + part.correlation_penalty(a).value
-    return np.nan_to_num(rows @ part.weights - costs, nan=-np.inf)
+    rows = domain.whole.family.rows(domain.y, f[None], g, np.array([s]), a, 0).value - log_cdf
+    costs = domain.index_penalty.values(g) + domain.correlation_penalty(a).value
+    return np.nan_to_num(rows @ domain.weights - costs, nan=-np.inf)
 
 
 def _best_by_direction(values: Floats) -> np.ndarray:
@@ -79,24 +79,24 @@ def _best_by_direction(values: Floats) -> np.ndarray:
     return best[np.argsort(-values[best], kind="stable")]
 
 
-def _selection_rules(part: Part, residual: Floats) -> Floats:
+def _selection_rules(domain: DomainRows, residual: Floats) -> Floats:
     """One γ for each direction, either way round, and each shape of the index."""
-    indices = _directions(part, residual)
-    indices = np.concatenate((indices, -indices)) if len(indices) else np.zeros((1, len(part.y)))
-    to_gamma = part.projector(part.z)
+    indices = _directions(domain, residual)
+    indices = np.concatenate((indices, -indices)) if len(indices) else np.zeros((1, len(domain.y)))
+    to_gamma = domain.projector(domain.z)
     centres, slopes = _INDEX_SHAPES.T[:, :, None]
     gamma = centres * to_gamma.sum(axis=0) + slopes * (indices @ to_gamma)[:, None]
-    return gamma.reshape(len(indices) * len(_INDEX_SHAPES), len(part.z))
+    return gamma.reshape(len(indices) * len(_INDEX_SHAPES), len(domain.z))
 
 
-def _directions(part: Part, residual: Floats) -> Floats:
+def _directions(domain: DomainRows, residual: Floats) -> Floats:
     """Distinct standardised indices along which selection leaves a trace: (directions, rows).
 
     Along the true index the covariates are skewed, since one side was cut off, and the residual
     has a trend, a bend, a rising variance and a falling skew.
     """
-    shares = part.shares
-    centred = part.z - (part.z @ shares)[:, None]
+    shares = domain.shares
+    centred = domain.z - (domain.z @ shares)[:, None]
     variances, axes = np.linalg.eigh((centred * shares) @ centred.T)
     varies = variances > 1e-10
     z = (axes[:, varies] / np.sqrt(variances[varies])).T @ centred

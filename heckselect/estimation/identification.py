@@ -8,7 +8,7 @@ import numpy as np
 from heckselect.design.blocks import Block, Sums
 from heckselect.design.sample import Sample
 from heckselect.numerics.elimination import generalised_inverse
-from heckselect.numerics.mixed import columns_of, weighted_cross
+from heckselect.numerics.mixed import take_rows, weighted_cross
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
@@ -51,7 +51,7 @@ def _products(
     gamma: Floats, function: Callable[[Floats], Floats], domain: int | None, block: Block
 ) -> Sums:
     rows = block.selected if domain is None else block.members[domain]
-    x, values = columns_of(block.x, rows), function(gamma @ columns_of(block.z, rows))
+    x, values = take_rows(block.x, rows), function(gamma @ take_rows(block.z, rows))
     others = np.stack((np.ones_like(values), values))
     weighted = block.weigh(others, rows)
     x_by_x, others_by_x = weighted_cross(x, weighted[0], weighted, x)

@@ -18,7 +18,7 @@ from heckselect.design.sample import Sample
 from heckselect.estimation.covariance import Clusters, score_variance
 from heckselect.estimation.estimate import Ancillary, bounded_ancillary
 from heckselect.numerics.elimination import generalised_inverse
-from heckselect.numerics.mixed import DesignMatrix, columns_of, cross, dense, stack_scaled
+from heckselect.numerics.mixed import DesignMatrix, cross, dense, stack_scaled, take_rows
 from heckselect.numerics.newton import FLAT
 from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
@@ -121,7 +121,7 @@ def _weighted_grams(per_membership: bool, block: Block) -> Sums:
 def _delta_sums(gamma: Floats, block: Block) -> Sums:
     sums = np.empty(len(gamma))
     for k, rows in enumerate(block.members):
-        g = gamma[k] @ columns_of(block.z, rows)
+        g = gamma[k] @ take_rows(block.z, rows)
         mills = log_cdf_and_mills(g)[1]
         sums[k] = block.weigh(mills * (mills + g), rows).sum()
     return (sums,)

@@ -19,8 +19,8 @@ import numpy as np
 from heckselect.design.sample import Sample
 from heckselect.estimation.climb import Restriction, climb
 from heckselect.estimation.covariance import influence_map
+from heckselect.estimation.degrees_of_freedom import LostFreedom
 from heckselect.estimation.estimate import Estimate, ancillary_at
-from heckselect.estimation.freedom import LostFreedom
 from heckselect.estimation.objective import Objective
 from heckselect.estimation.scales import Reporting, to_working
 from heckselect.numerics.elimination import LowRank, inverse, quadratic_forms
@@ -40,7 +40,7 @@ _POINTS_PER_STEP = 24
 
 
 @dataclass(frozen=True)
-class Ridge:
+class Walk:
     """One walk. Parameters are on their working scale: log σ, atanh ρ, and the rest as they are."""
 
     held: Floats  # (steps,), ascending
@@ -92,7 +92,7 @@ class ProfileLikelihood:
     deviance by that keeps it χ² under weights, clusters and several domains.
     """
 
-    ridges: tuple[Ridge, ...]
+    ridges: tuple[Walk, ...]
     scales: Floats
 
     @np.errstate(all="ignore")
@@ -118,11 +118,11 @@ def profile_likelihood(
     plain = influence_map(sample, found)
     scales = variances / quadratic_forms(reporting.jacobian(found.ancillary), plain)
     scales[~(scales > 0)] = np.nanmedian(scales)  # a ρ on the boundary has no variance
-    assert found.value is not None
-    peak = Maximum(found.theta, found.value, -information, 0, True, found.undetermined)
+    assert found.log_likelihood is not None
+    peak = Maximum(found.theta, found.log_likelihood, -information, 0, True, found.undetermined)
     rho = sample.layout.rho
     walks = [
-        _Walk(Objective.of(sample), reporting, peak, i, scales.max(), found.freedom)
+        _Walker(Objective.of(sample), reporting, peak, i, scales.max(), found.freedom)
         for i in range(rho.start, rho.stop)
     ]
     ridges = tuple(walk.ridge() for walk in walks)
@@ -131,7 +131,7 @@ def profile_likelihood(
 
 
 @dataclass(frozen=True)
-class _Walk:
+class _Walker:
     objective: Objective
     reporting: Reporting
     peak: Maximum
@@ -143,7 +143,7 @@ class _Walk:
     def _restriction(self) -> Restriction:
         return Restriction.none(self.objective.layout).fixing(np.array([self.position]))
 
-    def ridge(self) -> Ridge:
+    def ridge(self) -> Walk:
         before, after = (list(islice(self._towards(sign), MOST_STEPS)) for sign in (-1, 1))
         steps = [*reversed(before), self.peak, *after]
         held = np.array([step.x[self.position] for step in steps])
@@ -151,7 +151,7 @@ class _Walk:
         deviances = np.maximum([2 * (self.peak.value - step.value) for step in steps], 0)
         centres, errors = map(np.array, zip(*map(self._given_rho, steps), strict=True))
         roots = np.copysign(np.sqrt(deviances), held - self.peak.x[self.position])
-        return Ridge(held, roots, np.nan_to_num(centres), np.nan_to_num(errors))
+        return Walk(held, roots, np.nan_to_num(centres), np.nan_to_num(errors))
 
     def _towards(self, sign: int) -> Iterator[Maximum]:
         limit, last = self.objective.layout.limits[self.position], self.peak

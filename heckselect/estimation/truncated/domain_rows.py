@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from heckselect.design.blocks import Block, LocalBlocks
-from heckselect.design.cutting import BLOCK_ROWS
+from heckselect.design.building import BLOCK_ROWS
 from heckselect.design.sample import Sample
 from heckselect.estimation.climb import Restriction, climb
 from heckselect.estimation.objective import Objective
@@ -15,7 +15,7 @@ from heckselect.estimation.truncated.penalties import CorrelationPenalty, IndexP
 from heckselect.families import cases
 from heckselect.families.predictors import Penalty
 from heckselect.numerics.chunks import row_slices
-from heckselect.numerics.mixed import columns_of
+from heckselect.numerics.mixed import take_rows
 from heckselect.numerics.newton import Maximum
 from heckselect.numerics.types import Floats
 
@@ -25,7 +25,7 @@ _SHARE_ROWS_PER_COLUMN = 60
 
 
 @dataclass(frozen=True)
-class Part:
+class DomainRows:
     """One domain's members, or a share of them."""
 
     whole: Sample
@@ -67,27 +67,30 @@ class Part:
         return weighted.T @ np.linalg.pinv(weighted @ columns.T, rcond=1e-10, hermitian=True)
 
 
-def joint_objective(parts: Sequence[Part]) -> Objective:
+def joint_objective(domains: Sequence[DomainRows]) -> Objective:
     """The truncated log-likelihood of these domains, less their penalties."""
     penalties: dict[tuple[str, int | None], Penalty] = {}
-    for k, part in enumerate(parts):
-        penalties |= {("selection", k): part.index_penalty, ("rho", k): part.correlation_penalty}
-    layout = parts[0].whole.layout
-    layout = replace(layout, domains=layout.domains[: len(parts)], penalties=penalties)
-    weight = sum(part.weights.sum() for part in parts)
-    return Objective(layout, as_blocks(parts), cases.truncated(layout.family), weight)
+    for k, domain in enumerate(domains):
+        penalties |= {
+            ("selection", k): domain.index_penalty,
+            ("rho", k): domain.correlation_penalty,
+        }
+    layout = domains[0].whole.layout
+    layout = replace(layout, domains=layout.domains[: len(domains)], penalties=penalties)
+    weight = sum(domain.weights.sum() for domain in domains)
+    return Objective(layout, as_blocks(domains), cases.truncated(layout.family), weight)
 
 
-def as_blocks(parts: Sequence[Part]) -> LocalBlocks:
+def as_blocks(domains: Sequence[DomainRows]) -> LocalBlocks:
     """Each block has rows of one domain only."""
     blocks = []
-    for k, part in enumerate(parts):
-        for rows in row_slices(len(part.y), BLOCK_ROWS):
-            y, weights = part.y[rows], part.weights[rows]
-            members = tuple(slice(0, len(y) if other == k else 0) for other in range(len(parts)))
+    for k, domain in enumerate(domains):
+        for rows in row_slices(len(domain.y), BLOCK_ROWS):
+            y, weights = domain.y[rows], domain.weights[rows]
+            members = tuple(slice(0, len(y) if other == k else 0) for other in range(len(domains)))
             positions = np.arange(len(y))
             blocks.append(
-                Block(part.z[:, rows], part.x[:, rows], y, members, weights, weights, positions)
+                Block(domain.z[:, rows], domain.x[:, rows], y, members, weights, weights, positions)
             )
     return LocalBlocks(blocks)
 
@@ -102,43 +105,45 @@ def rough_climb(
     return found if np.isfinite(found.value) else replace(found, value=-np.inf)
 
 
-def split_domains(sample: Sample) -> list[Part]:
+def split_domains(sample: Sample) -> list[DomainRows]:
     """Each domain's rows, gathered from all blocks."""
-    row_weight, parts = sample.weight / sample.totals.counts.all, []
+    row_weight, domains = sample.weight / sample.totals.counts.all, []
     sizes = zip(sample.totals.weights.by_domain, sample.totals.counts.by_domain, strict=True)
     for k, (weight, count) in enumerate(sizes):
 
         def gather(block: Block, k: int = k) -> tuple[list[Floats], ...]:
             weights = block.weigh(np.ones(len(block.y)))
             return tuple(
-                [columns_of(v, block.members[k])] for v in (block.x, block.z, block.y, weights)
+                [take_rows(v, block.members[k])] for v in (block.x, block.z, block.y, weights)
             )
 
         x, z, y, weights = (np.concatenate(v, axis=-1) for v in sample.blocks.total(gather))
-        parts.append(Part(sample, x, z, y, weights, count, row_weight / weight))
-    return parts
+        domains.append(DomainRows(sample, x, z, y, weights, count, row_weight / weight))
+    return domains
 
 
-def thin(sample: Sample, parts: list[Part]) -> list[Part]:
-    """A few thousand rows of each large domain, and the small ones whole: `parts` if all are.
+def subsample(sample: Sample, domains: list[DomainRows]) -> list[DomainRows]:
+    """A few thousand rows of each large domain, and the small ones whole. If all are, `domains`.
 
     Rows are taken at even steps of weight along the sorted residual, so the choice depends
     neither on their order nor on whether repeats are written out or counted.
     """
-    size = max(_SHARE_ROWS, _SHARE_ROWS_PER_COLUMN * (len(parts[0].x) + len(parts[0].z)))
+    size = max(_SHARE_ROWS, _SHARE_ROWS_PER_COLUMN * (len(domains[0].x) + len(domains[0].z)))
     if sample.totals.counts.by_domain.max() <= size:
-        return parts
-    return [thinned(part, size) for part in parts]
+        return domains
+    return [at_most(domain, size) for domain in domains]
 
 
-def thinned(part: Part, size: int) -> Part:
-    """The part itself, or `size` rows that carry its weight."""
-    if part.count <= size:
-        return part
-    order = np.lexsort((part.z.sum(axis=0), part.y.round(9)))
+def at_most(domain: DomainRows, size: int) -> DomainRows:
+    """The domain itself, or `size` rows that carry its weight."""
+    if domain.count <= size:
+        return domain
+    order = np.lexsort((domain.z.sum(axis=0), domain.y.round(9)))
     # An irrational offset keeps the steps off the boundaries between rows.
     steps = (np.arange(size) + 0.5**0.5) / size
-    rows = order[part.shares[order].cumsum().searchsorted(steps)]
-    weights = np.full(size, part.weights.sum() / size)
-    rate = part.penalty_rate * part.count / size
-    return Part(part.whole, part.x[:, rows], part.z[:, rows], part.y[rows], weights, size, rate)
+    rows = order[domain.shares[order].cumsum().searchsorted(steps)]
+    weights = np.full(size, domain.weights.sum() / size)
+    rate = domain.penalty_rate * domain.count / size
+    return DomainRows(
+        domain.whole, domain.x[:, rows], domain.z[:, rows], domain.y[rows], weights, size, rate
+    )

@@ -21,7 +21,7 @@ BLOCK_ROWS = 32_768
 _FULL_PREDICTORS, _FULL_PARAMETERS, _FULL_WIDTH = 10, 800, 50
 
 
-class _Share(NamedTuple):
+class _BlockRows(NamedTuple):
     """The rows of one block."""
 
     selected: Integers  # positions in the dataset, ascending
@@ -33,7 +33,7 @@ class _Place(NamedTuple):
     """A block to be filled. x or z is None where its design is sparse."""
 
     number: int
-    share: _Share
+    share: _BlockRows
     x: Floats | None
     z: Floats | None
 
@@ -45,7 +45,7 @@ class Built(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cutter:
+class BlockBuilder:
     dataset: Dataset
     layout: Layout
     y: Floats  # of the selected rows, as the family codes them
@@ -89,7 +89,7 @@ class Cutter:
         assert total is not None
         return Built(LocalBlocks(blocks), *total)
 
-    def _shares(self, stride: int) -> Iterator[_Share]:
+    def _shares(self, stride: int) -> Iterator[_BlockRows]:
         rows = self.dataset.rows
         selected = rows.members[0] if len(rows.members) == 1 else rows.selected.nonzero()[0]
         unselected = (rows.used ^ rows.selected).nonzero()[0]
@@ -98,7 +98,7 @@ class Cutter:
         if self.groups is None:
             for i in range(n_blocks):
                 own, other = _part(len(selected), i, n_blocks), _part(len(unselected), i, n_blocks)
-                yield _Share(selected[own], unselected[other], y[own])
+                yield _BlockRows(selected[own], unselected[other], y[own])
             return
         # A group goes to the block that its first row would be in, were the rows sorted by group.
         sizes = np.bincount(self.groups[np.r_[selected, unselected]])
@@ -106,7 +106,7 @@ class Cutter:
         of_selected, of_unselected = homes[self.groups[selected]], homes[self.groups[unselected]]
         for i in np.unique(homes[sizes > 0]):
             is_here = of_selected == i
-            yield _Share(selected[is_here], unselected[of_unselected == i], y[is_here])
+            yield _BlockRows(selected[is_here], unselected[of_unselected == i], y[is_here])
 
     def _places(self, stride: int) -> list[_Place]:
         """All blocks' dense x share one allocation, which gets large pages. So do their z."""
@@ -120,7 +120,7 @@ class Cutter:
         z_store = _pieces(z_width, z_sizes, may_be_sparse and dataset.selection.design.is_sparse)
         return list(map(_Place, range(len(shares)), shares, x_store, z_store))
 
-    def _block(self, number: int, share: _Share, x: Floats | None, z: Floats | None) -> Block:
+    def _block(self, number: int, share: _BlockRows, x: Floats | None, z: Floats | None) -> Block:
         dataset, rows, columns = self.dataset, self.dataset.rows, OutcomeColumns.of(self.layout)
         positions = np.concatenate((share.selected, share.unselected))
         outcome: DesignMatrix
@@ -157,7 +157,9 @@ def _n_blocks(layout: Layout, n_rows: int) -> int:
     if layout.is_sparse:  # a sparse matrix for each block costs more than the cache saves
         share *= 2
     else:
-        share = min(share, _FULL_PARAMETERS / layout.size, _FULL_WIDTH / layout.by_domain.shape[1])
+        share = min(
+            share, _FULL_PARAMETERS / layout.size, _FULL_WIDTH / layout.positions_by_domain.shape[1]
+        )
     most = max(64, int(BLOCK_ROWS * share))
     # An even number suits two threads, and enough of them keep the threads' temporaries small.
     wanted = min(most, max(n_rows / 6, most / 2))
