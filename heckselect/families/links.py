@@ -13,7 +13,7 @@ from heckselect.numerics.types import Floats
 
 @dataclass(frozen=True)
 class Link:
-    """Wald intervals are symmetric on the working scale, so they stay within the parameter's range."""
+    """Wald intervals are symmetric on the working scale, so that they stay within range."""
 
     to_reported: Callable[[Jet], Jet]
     to_working: Callable[[Floats], Floats]

@@ -32,7 +32,7 @@ class Multinomial(Family):
     """y is the class with the largest f_j + ε_j, where the ε_j are independent standard normals.
 
     The first class is the base: f_0 = 0, and ρ_0 makes the correlations with the selection error
-    sum to 0. The working correlations v give ρ = Bn, where n = τ sinh v, τ² = 1/(1 + Σ sinh² v), and
+    sum to 0. Their working values v give ρ = Bn, where n = τ sinh v, τ² = 1/(1 + Σ sinh² v), and
     B is an orthonormal basis of the vectors that sum to 0. So Σρ² = 1 − τ² takes any value below 1.
     """
 

@@ -90,7 +90,7 @@ def test_one_domain_with_no_unselected_rows_stays_an_error(mroz):
 def test_domains_among_the_outcomes_regressors_need_a_named_method():
     data = selected(3000).eval("y = y.fillna(0) + x").astype({"s": int})
     model = hs.heckman("y ~ x + s | C(s) ~ x + z", data)
-    with pytest.raises(hs.HeckselectError, match="endogenous-treatment.*name a method"):
+    with pytest.raises(hs.HeckselectError, match="endogenous-treatment.*twostep"):
         model.fit()
     assert model.fit("twostep").converged
 
@@ -186,8 +186,9 @@ def test_intervals_without_an_excluded_variable_are_the_profile_likelihoods(tmp_
     assert res.tvalues["rho"] == pytest.approx(np.sqrt(ratio), abs=0.02)
     at_bound = res.t_test(f"outcome.x = {intervals.loc['outcome.x', 0]}")
     assert at_bound.pvalue == pytest.approx(0.05, abs=1e-3)
+    summary = res.summary(0.2)
     res.save(tmp_path / "m")
-    assert hs.load(tmp_path / "m").summary(0.2) == res.summary(0.2)
+    assert hs.load(tmp_path / "m").summary(0.2) == summary
 
 
 @pytest.mark.parametrize("outcome", ["binary", "ordered"])
@@ -262,3 +263,33 @@ def test_lost_freedom_counts_repeated_rows_and_ignores_the_scale_of_weights():
     )
     weighted = hs.heckman(formula, data.assign(w=50.0), weights="w").fit()
     assert_same_fit(weighted, hs.heckman(formula, data).fit(cov_type="HC0"), 1e-6)
+
+
+def short_panel(seed, n_people=200):
+    rng, person = np.random.default_rng(seed), np.arange(n_people).repeat(2)
+    x, z, e, v = rng.standard_normal((4, len(person)))
+    y = 0.5 * x + rng.standard_normal(n_people)[person] + 0.5 * e + 0.866 * v
+    data = pd.DataFrame({"person": person, "x": x, "z": z})
+    return hs.heckman(
+        "y ~ x + C(person) | ~ x + z", data.assign(y=np.where(0.8 + z + e > 0, y, np.nan))
+    )
+
+
+@pytest.mark.filterwarnings("ignore::heckselect.HeckselectWarning")
+def test_dummies_within_clusters_cost_a_clustered_error_nothing():
+    fits = [short_panel(seed).fit(None, "cluster", {"groups": "person"}) for seed in range(60)]
+    slopes, errors = np.transpose([(r.params["outcome.x"], r.bse["outcome.x"]) for r in fits])
+    assert errors.mean() == pytest.approx(slopes.std(), rel=0.25)  # 2.7 errors of the spread
+
+
+def test_a_profile_says_that_it_lacks_the_correction_for_many_regressors():
+    with pytest.warns(hs.HeckselectWarning, match="plain likelihood"):
+        short_panel(0).fit().profile_rho([0.3])
+
+
+def test_a_walk_reaches_zero_from_a_strong_correlation():
+    model = hs.heckman("y ~ x | s ~ x", selected(20_000, rho=0.9, strength=0))
+    ratio = 2 * (model.fit("mle").llf - model.fit(fix_rho=0).llf)
+    profile = model.fit()._inference.profile
+    z = profile.statistics(np.zeros(len(profile.scales)), wald=np.zeros(len(profile.scales)))
+    assert ratio > 7**2 and z[5] == pytest.approx(np.sqrt(ratio), rel=0.01)

@@ -15,6 +15,11 @@ from heckselect.numerics.normal import NUMPY
 EXACT = SimpleNamespace(
     exp=mpmath.exp,
     log=mpmath.log,
+    expm1=mpmath.expm1,
+    log1p=mpmath.log1p,
+    cdf=mpmath.ncdf,
+    quantile=lambda p: mpmath.sqrt(2) * mpmath.erfinv(2 * p - 1),
+    where=lambda condition, if_true, if_false: if_true if condition else if_false,
     sqrt=mpmath.sqrt,
     sinh=mpmath.sinh,
     cosh=mpmath.cosh,
@@ -57,12 +62,15 @@ OPERATORS = [
     "k / a + b / k",
 ]
 FUNCTIONS = [
-    *(f"{name}(a * b + a)" for name in ("exp", "sinh", "cosh", "tanh", "asinh")),
-    *(f"{name}(a * a * b + b)" for name in ("log", "sqrt", "log_gamma")),
+    *(f"{name}(a * b + a)" for name in ("exp", "expm1", "cdf", "sinh", "cosh", "tanh", "asinh")),
+    *(f"{name}(a * a * b + b)" for name in ("log", "log1p", "sqrt", "log_gamma")),
     "log_density(a * b + a)",
     "log_cdf(a * b + a)",
     "log_cdf(a * b - 40)",
     "log_gamma(k + 1) * a",
+    "quantile(b / (a * a + 2))",
+    "where(c > 1, a * a, exp(b))",
+    "where(c > 1, k, a * b)",
     "log_sum_exp([a * b])",
     "log_sum_exp([a * b, b - a, k])",
     "log_sum_exp([a * b + 900, b + 901, a - 900])",
@@ -126,4 +134,9 @@ def test_no_function_is_left_out():
         if function.__module__ == jets.__name__ and not name.startswith("_")
     }
     tested = {formula.split("(")[0] for formula in FUNCTIONS}
-    assert public == tested | {"variables", "constant", "row_terms"}
+    assert public == tested | {"variables", "constant", "row_terms", "pair_index"}
+
+
+def test_a_pairs_index_is_its_place_in_the_upper_triangle():
+    for place, (i, j) in enumerate(zip(*np.triu_indices(5), strict=True)):
+        assert jets.pair_index(i, j, 5) == jets.pair_index(j, i, 5) == place
