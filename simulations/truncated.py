@@ -106,10 +106,21 @@ def random_rows(rng, distort):
     return source_sample(population, [rng.choice(POPULATION, 2 * DOMAIN_ROWS, False)], ["x2"])
 
 
+def ordered_classes(rng, distort):
+    """3,000 random rows, sorted into three classes by an index that holds their error."""
+    population = Population.draw(rng, rho=0.5, distort=distort)
+    rows, z = np.arange(3 * DOMAIN_ROWS), rng.standard_normal(3 * DOMAIN_ROWS)
+    classes = np.digitize(0.5 * population.x[rows, 1] + z + population.eta[rows], [-0.6, 0.6])
+    members = [rows[classes == k] for k in range(3)]
+    formula, frame = source_sample(population, members, ["x2", "z"])
+    return formula, frame.assign(z=z)
+
+
 SAMPLINGS = {
     "random rows": random_rows,
     "Table 1, rho = 0": lambda rng, distort: along_x2(rng, rho=0, distort=distort),
     "Table 1, rho = 0.8": lambda rng, distort: along_x2(rng, distort=distort),
+    "ordered classes": ordered_classes,
 }
 
 
@@ -139,7 +150,8 @@ def main(argv=None):
     save_table(pd.DataFrame(sound).T.rename_axis("design"), args, "truncated_sound")
 
     print("Other samples. Safe is refused, or an error within 1.5 times that of least squares")
-    cases = [(sampling, errors) for sampling in SAMPLINGS for errors in ERRORS]
+    cases = [(sampling, errors) for sampling in list(SAMPLINGS)[:-1] for errors in ERRORS]
+    cases.append(("ordered classes", "normal"))
     cases.remove(("Table 1, rho = 0.8", "normal"))
     unsound = {case: means(unsound_trial, args, *case) for case in cases}
     table = pd.DataFrame(unsound).T.rename_axis(["sampling", "errors"])

@@ -14,7 +14,7 @@ import heckselect as hs
 from heckselect.estimation.objective import Objective, row_scores
 from heckselect.families import cases
 from heckselect.families.registry import FAMILIES
-from heckselect.models.linear import SelectionModel
+from heckselect.models import SelectionModel
 from heckselect.numerics.threads import numerics
 from heckselect.postestimation.prediction import KINDS, OF_OUTCOME_ONLY
 

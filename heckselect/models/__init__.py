@@ -1,11 +1,11 @@
 """The models with linear indices, and the loading of saved results."""
 
+from heckselect.models.base import SelectionModel
 from heckselect.models.linear import (
     Heckman,
     HeckmanMultinomialProbit,
     HeckmanOrderedProbit,
     HeckmanProbit,
-    SelectionModel,
     heckman,
     heckmprobit,
     heckoprobit,

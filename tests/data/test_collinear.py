@@ -110,9 +110,9 @@ def test_an_empty_cell(data, empty, method):
 
 def test_hundreds_of_empty_cells_are_found_at_once(monkeypatch):
     data = sample(3000).assign(a=lambda d: d.index % 20, b=lambda d: (d["a"] + d["f"]) % 20)
-    builds, build = [], hs.models.linear.build_sample
+    builds, build = [], hs.models.base.build_sample
     monkeypatch.setattr(
-        hs.models.linear, "build_sample", lambda *a, **k: builds.append(1) or build(*a, **k)
+        hs.models.base, "build_sample", lambda *a, **k: builds.append(1) or build(*a, **k)
     )
     res = fit_omitting(hs.heckman(f"y ~ C(a) * C(b) | {SELECTION}", data), "lists 355 more")
     assert len(builds) == 2 and len(res.omitted) == 360

@@ -7,7 +7,7 @@ import pytest
 from comparisons import assert_same_fit
 
 import heckselect as hs
-from heckselect.design import cutting
+from heckselect.design import building
 from heckselect.design.sample import build_sample
 
 N_ROWS = 3000
@@ -26,7 +26,7 @@ def models(request, monkeypatch):
     data.loc[::100, "z1"] = np.nan
     groups = GROUPS.get(request.param, np.arange(N_ROWS) // 9 + 1000 * data["y"].notna().to_numpy())
     plain = hs.heckman(drawn.formula, data, weights="w")
-    monkeypatch.setattr(cutting, "BLOCK_ROWS", 400)
+    monkeypatch.setattr(building, "BLOCK_ROWS", 400)
     grouped = copy.copy(plain)
     grouped.sample = build_sample(plain.dataset, plain.family_type, truncated=False, groups=groups)
     assert len(grouped.sample.blocks.blocks) > 3

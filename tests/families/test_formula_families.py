@@ -10,7 +10,7 @@ from scipy import special, stats
 import heckselect as hs
 from heckselect.families.base import FormulaFamily
 from heckselect.families.continuous import Continuous
-from heckselect.models.linear import SelectionModel
+from heckselect.models import SelectionModel
 from heckselect.neural import objective
 from heckselect.numerics.jets import log, log_cdf, log_density, sqrt
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
-from conftest import assert_same_fit
+from comparisons import assert_same_fit
 
 import heckselect as hs
 from heckselect.data.rows import RowOptions

@@ -3,7 +3,7 @@
 import dask.dataframe as dd
 import numpy as np
 import pytest
-from conftest import assert_same_fit
+from comparisons import assert_same_fit
 
 import heckselect as hs
 from heckselect.data.rows import RowOptions

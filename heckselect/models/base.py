@@ -1,0 +1,308 @@
+"""What every model with linear indices does: read its data, and fit."""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from heckselect.data.arrays import dataset_from_arrays
+from heckselect.data.clusters import cluster_codes
+from heckselect.data.collinearity import omitting_collinear, warn_of_omissions
+from heckselect.data.dataset import Dataset, refuse_domain_effects, warn_of_unseen_outcomes
+from heckselect.data.rows import RowOptions
+from heckselect.data.table import is_dask
+from heckselect.design.sample import Sample, build_sample
+from heckselect.design.totals import refuse_without_contrast
+from heckselect.errors import (
+    HeckselectError,
+    check_choice,
+    check_flag,
+    check_keywords,
+)
+from heckselect.estimation.choice import Choice, choose
+from heckselect.estimation.covariance import Clusters
+from heckselect.estimation.fit import run_fit
+from heckselect.estimation.options import covariance_type, fit_options
+from heckselect.families.base import Family
+from heckselect.formula.build import caller_scope, dataset_from_formula
+from heckselect.numerics.newton import MAX_ITERATIONS
+from heckselect.numerics.progress import Progress
+from heckselect.numerics.threads import numerics
+from heckselect.postestimation.info import ModelInfo
+from heckselect.postestimation.logarithms import Exponentiation, objection_to
+from heckselect.postestimation.shared_text import with_shared_text
+from heckselect.results.linear import HeckmanResults
+
+if TYPE_CHECKING:  # it loads Dask
+    from heckselect.partitioned.build import Partitioned
+
+_MODEL_KEYWORDS = ("weights", "freq_weights", "missing", "likelihood")
+_FIT_KEYWORDS = (
+    "method",
+    "cov_type",
+    "cov_kwds",
+    "maxiter",
+    "start_params",
+    "fix_rho",
+    "common_rho",
+    "search",
+    "check",
+    "progress",
+)
+
+
+@with_shared_text
+class SelectionModel:
+    """A selection model with linear indices, from arrays or from a formula.
+
+    Parameters
+    ----------
+    {arrays}
+    {model_options}
+
+    Attributes
+    ----------
+    formula, likelihood
+        As they were given, or None.
+    """
+
+    family_type: ClassVar[type[Family]]
+    partitioned: "Partitioned | None" = None  # the Dask data frame, where `data` is one
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        selection: Any,
+        exog_select: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+        likelihood: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        self._check_keywords(likelihood, unknown)
+        options = RowOptions(weights, freq_weights, missing)
+        self._load(
+            dataset_from_arrays(endog, exog, selection, exog_select, options), None, likelihood
+        )
+
+    @classmethod
+    @with_shared_text
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        missing: str = "drop",
+        likelihood: str | None = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula and a data frame.
+
+        Parameters
+        ----------
+        {formula}
+        {model_options}
+
+        Returns
+        -------
+        model
+            Its `fit()` gives the results.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> data = hs.simulate.domains(20_000, n_domains=2, rho=[0.6, -0.3]).data
+        >>> res = hs.Heckman.from_formula("y ~ x1 + x2 | s1 + s2 ~ x1 + x2 + z1", data).fit()
+        >>> res.params.filter(like="rho").round(1).to_dict()
+        {'rho[s1]': 0.6, 'rho[s2]': -0.3}
+        """
+        options = RowOptions(weights, freq_weights, missing)
+        return cls._from_formula(formula, data, caller_scope(), options, likelihood, unknown)
+
+    @classmethod
+    def _from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        scope: Mapping[str, Any],
+        options: RowOptions,
+        likelihood: str | None,
+        unknown: Mapping[str, Any],
+    ) -> Self:
+        cls._check_keywords(likelihood, unknown)
+        model = cls.__new__(cls)
+        if not is_dask(data):
+            thresholds = cls.family_type.replaces_intercept
+            model._load(
+                dataset_from_formula(formula, data, scope, options, thresholds=thresholds),
+                formula,
+                likelihood,
+            )
+            return model
+        if likelihood == "truncated":
+            raise HeckselectError(
+                'likelihood="truncated" needs a pandas data frame, not a Dask one.'
+            )
+        from heckselect.partitioned.build import build_partitioned
+
+        with Progress(True):
+            parts = build_partitioned(formula, data, scope, options, cls.family_type)
+        model.dataset, model.sample, model.partitioned = parts
+        model.formula, model.likelihood = formula, likelihood
+        return model
+
+    @classmethod
+    def _check_keywords(cls, likelihood: str | None, unknown: Mapping[str, Any]) -> None:
+        check_keywords(cls.__name__, unknown, _MODEL_KEYWORDS)
+        if likelihood is not None:
+            check_choice("likelihood", likelihood, ("censored", "truncated"))
+        if likelihood == "truncated" and likelihood not in cls.family_type.estimators:
+            raise HeckselectError('likelihood="truncated" needs a continuous outcome.')
+
+    def _load(self, dataset: Dataset, formula: str | None, likelihood: str | None) -> None:
+        self.formula, self.likelihood = formula, likelihood
+        build = partial(
+            build_sample, family_type=self.family_type, truncated=likelihood == "truncated"
+        )
+        self.dataset, self.sample = omitting_collinear(dataset, build)
+        dataset.size.refuse_beyond_memory(self.sample.layout.n_indices)
+
+    @property
+    def endog_names(self) -> str:
+        """The outcome's name."""
+        return self.dataset.outcome_name
+
+    @property
+    def exog_names(self) -> list[str]:
+        """One name per parameter."""
+        return list(self.sample.layout.names)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        """The names, counts and notes that a summary reports of the model."""
+        counts = self.sample.totals.counts
+        likelihood = self.likelihood or "censored"
+        return ModelInfo.of(self.dataset, self.sample.layout, counts, self.formula, likelihood)
+
+    @cached_property
+    @numerics
+    def exponentiation(self) -> Exponentiation:
+        """Whether the outcome can be a natural logarithm, as `exponentiate` needs."""
+        return Exponentiation(objection_to(self.info, self.sample))
+
+    @numerics
+    def fit(
+        self,
+        method: str | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        *,
+        maxiter: int = MAX_ITERATIONS,
+        start_params: Any = None,
+        fix_rho: Any = None,
+        common_rho: bool = False,
+        search: str | None = None,
+        check: bool = True,
+        progress: bool = True,
+        **unknown: Any,
+    ) -> HeckmanResults:
+        """Estimate the model.
+
+        Parameters
+        ----------
+        method
+            "mle" maximises the likelihood, from the two-step estimate. "twostep" is Heckman's
+            estimator for a continuous outcome, and "sequential" for any other. "sequential"
+            fits the probits, then the rest by maximum likelihood. "pooled" is for several domains
+            that hold every row: it fits the outcome first, and then each domain's selection.
+
+            By default the data choose, and the summary says why: "twostep" for a continuous
+            outcome with an excluded variable, and otherwise "mle". Where every row is in a
+            domain, it is the truncated likelihood if its check passes, and otherwise "pooled".
+            An option that needs the likelihood, such as `fix_rho` or `search`, selects "mle".
+        cov_type
+            "nonrobust", "opg", "HC0" (or "robust"), "cluster" or "bootstrap". The default is
+            "nonrobust", but "HC0" with several domains or sampling weights.
+        cov_kwds
+            For "cluster", `groups`: a column's name, or one label per row. For "bootstrap",
+            `groups` (to resample clusters), `reps` (1000), `seed` (0) and `n_jobs`.
+        maxiter
+            The most Newton steps in each stage.
+        start_params
+            Where "mle" starts, laid out as `params`.
+        fix_rho
+            Holds ρ at a value: one for all domains, or a dict by domain.
+        common_rho
+            Estimates one ρ for all domains.
+        search
+            "local", which "mle" does by default, returns the maximum reached from the two-step
+            estimate. "global" also starts from strong correlations, and returns the highest.
+        check
+            With the truncated likelihood, False returns a fit that fails its specification
+            check, with the verdict on its summary, where True raises `SpecificationError`.
+        progress
+            Whether a fit or a bootstrap that takes some seconds shows its progress.
+
+        Returns
+        -------
+        HeckmanResults
+            The estimates, with their tests, predictions and effects.
+
+        Examples
+        --------
+        >>> import heckselect as hs
+        >>> drawn = hs.simulate.domains(20_000)
+        >>> res = hs.heckman(drawn.formula, drawn.data).fit("mle")
+        >>> res.params.round(1)[["sigma", "rho"]].tolist()
+        [1.0, 0.5]
+        """
+        check_keywords("fit", unknown, _FIT_KEYWORDS)
+        check_flag("progress", progress)
+        check_flag("common_rho", common_rho)
+        sample, cov_kwds = self.sample, {} if cov_kwds is None else cov_kwds
+        needs_likelihood = {
+            "likelihood": self.likelihood is not None,
+            "start_params": start_params is not None,
+            "fix_rho": fix_rho is not None,
+            "common_rho": common_rho,
+            "search": search is not None,
+            'cov_type="opg"': cov_type == "opg",
+        }
+        if method is None:
+            stated = [option for option, is_given in needs_likelihood.items() if is_given]
+            choice = choose(sample, stated, self._names_an_exclusion)
+        else:
+            choice = Choice(method)
+        if choice.is_default or choice.method == "pooled":
+            refuse_domain_effects(self.dataset.selection_in_outcome)
+        if choice.method == "pooled":
+            warn_of_unseen_outcomes(self.dataset, sample.totals.rows.all)
+        options = fit_options(
+            sample, choice.method, maxiter, start_params, fix_rho, common_rho, search, check
+        )
+        if options.method != "pooled" and not sample.truncated:
+            refuse_without_contrast(sample.totals, sample.layout, self.dataset)
+        cov_type = covariance_type(sample, options.method, cov_type, cov_kwds)
+        sample, clusters = self._clustered(cov_kwds.get("groups"))
+        warn_of_omissions(self.dataset)
+
+        with Progress(progress and cov_type != "bootstrap"):
+            fit = run_fit(sample, choice, options, cov_type, clusters, cov_kwds, progress)
+        return HeckmanResults(self, fit)
+
+    @property
+    def _names_an_exclusion(self) -> bool:
+        """The columns of arrays may have any names, so only their values can tell."""
+        outcome, selection = self.dataset.outcome.design, self.dataset.selection.design
+        return self.formula is None or not set(selection.kept_variables) <= set(outcome.variables)
+
+    def _clustered(self, groups: Any) -> tuple[Sample, Clusters | None]:
+        if groups is None:
+            return self.sample, None
+        if self.partitioned is not None:
+            return self.partitioned.clustered(self.sample, groups)
+        return self.sample, Clusters.by_position(*cluster_codes(groups, self.dataset))
