@@ -7,7 +7,7 @@ from comparisons import assert_same_fit
 
 import heckselect as hs
 from heckselect.data.rows import RowOptions
-from heckselect.design import cutting
+from heckselect.design import building
 from heckselect.partitioned.build import build_partitioned
 
 FORMULA = "y ~ x1 + x2 | s ~ x1 + x2 + z1"
@@ -32,7 +32,7 @@ def grouped(frame, groups="person"):
 
 @pytest.mark.parametrize("kind", ["int", "str", "category", "index"])
 def test_each_group_lies_in_one_block(data, kind, monkeypatch):
-    monkeypatch.setattr(cutting, "BLOCK_ROWS", 200)
+    monkeypatch.setattr(building, "BLOCK_ROWS", 200)
     labelled = data.set_index("person") if kind == "index" else data.astype({"person": kind})
     blocks = grouped(dd.from_pandas(labelled, 3, sort=False)).sample.blocks
     (found,) = blocks.total(lambda block: ([(block.weights, block.groups)],))
