@@ -84,13 +84,17 @@ def shift_doubt(sample: Sample, found: Estimate, report: ReportedValues) -> Iter
     error = np.sqrt(abs(x_mean @ report.uncertainty.covariance[layout.beta, layout.beta] @ x_mean))
     share = max(1 - weights.selected / weights.all, 0)
     sigma = max(found.ancillary.shared[0], 1)
-    if shift - 2 * error > sigma * np.sqrt(share / (1 - share)) + 0.01:
-        yield (
-            f"The fit puts the population's mean {shift * sample.outcome_scale:.3g} away from that "
-            f"of the selected rows, which is more than the {share:.1%} of unselected rows can "
-            "account for. So the model is wrong: the domains may differ in more than selection, "
-            "or an excluded variable may affect the outcome. Try one indicator for all domains."
-        )
+    if not shift - 2 * error > sigma * np.sqrt(share / (1 - share)) + 0.01:
+        return
+    advice = "Try one indicator for all domains."
+    if sample.is_nearly_a_pool:
+        advice = "With no method named, fit() takes the estimator that the data can support."
+    yield (
+        f"The fit puts the population's mean {shift * sample.outcome_scale:.3g} away from that of "
+        f"the selected rows. That is impossible with {share:.1%} of the rows unselected, so the "
+        "model is wrong: the errors may not be normal, the domains may differ in more than "
+        f"selection, or an excluded variable may affect the outcome. {advice}"
+    )
 
 
 def _selected_sums(block: Block) -> Sums:

@@ -50,7 +50,7 @@ def test_a_shift_that_the_unselected_rows_cannot_explain_is_flagged():
     data.loc[:79, "band"] = None
     with pytest.warns(hs.HeckselectWarning) as caught:
         hs.heckman(FORMULA, data).fit()
-    assert any("more than the 2.0% of unselected rows" in str(own.message) for own in caught)
+    assert any("impossible with 2.0% of the rows" in str(own.message) for own in caught)
 
 
 def test_many_missing_outcomes_in_a_pool_are_flagged():
