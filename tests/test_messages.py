@@ -23,7 +23,7 @@ def test_messages_are_ascii():
     found = [
         f"{path.relative_to(PACKAGE)}:{node.lineno}: {node.value!a}"
         for path in sorted(PACKAGE.rglob("*.py"))
-        if path.name != "plots.py"  # its labels are drawn, not printed
+        if path.name not in ("plots.py", "shared_text.py")  # drawn labels, and docstrings' text
         for node in printable_strings(ast.parse(path.read_text("utf-8")))
         if not node.value.isascii()
     ]

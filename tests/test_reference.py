@@ -15,6 +15,7 @@ FITS = [
 
 @pytest.mark.parametrize(("name", "method", "cov_type"), FITS)
 @pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
+@pytest.mark.filterwarnings("ignore:The fit puts the population")
 def test_agrees_with_reference(name, method, cov_type):
     case = REFERENCE[name]
     keywords = {"groups": case["groups"]} if cov_type == "cluster" else None

@@ -106,8 +106,8 @@ def test_what_cannot_be_fitted_is_refused_under_a_memory_cap():
         ("C(n) | s", limit, "C(n)"),
         ("x1 | id", limit, "id"),
         ("C(a):C(b) | s", limit, "C(a):C(b)"),
-        ("x1 | d", limit, "d"),
-        ("x1 | a", memory, "C(b % 20)"),
+        ("x1 | d", memory, "d"),
+        ("x1 | a", memory, "a"),
         *((f"{term} | s", memory, term) for term in ("C(n % 20000)", "bs(x1, df=9000)")),
         *(
             (f"{term} | s", limit, term)

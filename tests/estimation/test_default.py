@@ -87,6 +87,7 @@ def test_one_domain_with_no_unselected_rows_stays_an_error(mroz):
         hs.heckman(MROZ_FORMULA, mroz.dropna())
 
 
+@pytest.mark.filterwarnings("ignore:The fit puts the population")
 def test_domains_among_the_outcomes_regressors_need_a_named_method():
     data = selected(3000).eval("y = y.fillna(0) + x").astype({"s": int})
     model = hs.heckman("y ~ x + s | C(s) ~ x + z", data)

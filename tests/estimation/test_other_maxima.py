@@ -10,6 +10,7 @@ import heckselect as hs
 
 @pytest.mark.parametrize("name", REFERENCE)
 @pytest.mark.filterwarnings("ignore::heckselect.NormalityWarning")
+@pytest.mark.filterwarnings("ignore:The fit puts the population")
 def test_other_maxima(name):
     model, others = reference_model(name), REFERENCE[name]["mle"]["other_maxima"]
     notes, best = " ".join(model.fit("mle").summary().notes), model.fit("mle", search="global")

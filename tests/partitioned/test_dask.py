@@ -37,6 +37,7 @@ def on_cluster(cluster):
 
 
 @pytest.mark.parametrize("name", REFERENCE)
+@pytest.mark.filterwarnings("ignore:The fit puts the population")
 def test_reference_fits_on_a_cluster(on_cluster, name):
     case = REFERENCE[name]
     model = getattr(hs, case["model"])(
