@@ -1,5 +1,6 @@
 """Split `y ~ x | s ~ z` into its four sides, and each right side into terms."""
 
+import functools
 import re
 from dataclasses import dataclass
 
@@ -27,6 +28,11 @@ def split_formula(formula: str) -> Sides:
     """Split on the `~` and `|` that stand outside all brackets and quotes."""
     if not isinstance(formula, str):
         raise HeckselectError(f"The formula must be text, not {type(formula).__name__}. {FORM}")
+    return _split(formula)
+
+
+@functools.lru_cache(maxsize=64)  # a loop of small fits would spend a fortieth of its time here
+def _split(formula: str) -> Sides:
     sides, separators = _scan(formula)
     if separators == "~":
         raise HeckselectError(f"The formula has no selection part. {FORM}")
@@ -86,9 +92,7 @@ def _terms(code: str, equation: str) -> tuple[Term, ...]:
     if not code:
         raise HeckselectError(f"The {equation} equation has nothing after its `~`. {FORM}")
     names = [name.strip() for name in code.split("+")]
-    if all(
-        name.isidentifier() for name in names
-    ):  # patsy's parser would take a third of a small fit
+    if all(map(str.isidentifier, names)):  # patsy's parser would take a third of a small fit
         return ((), *((name,) for name in dict.fromkeys(names)))
     try:
         tree = parse_formula(code)
