@@ -244,8 +244,9 @@ class SelectionModel:
             'cov_type="opg"': cov_type == "opg",
         }
         if method is None:
-            refuse_domain_effects(self.dataset.selection_in_outcome)
             stated = [option for option, is_given in needs_likelihood.items() if is_given]
+            if not stated:
+                refuse_domain_effects(self.dataset.selection_in_outcome)
             choice = choose(sample, stated, self._names_an_exclusion)
         else:
             choice = Choice(method)
