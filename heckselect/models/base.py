@@ -274,8 +274,6 @@ class SelectionModel:
         }
         if method is None:
             stated = [option for option, is_given in needs_likelihood.items() if is_given]
-            if not stated:
-                refuse_domain_effects(self.dataset.selection_in_outcome)
             choice = choose(sample, stated, self._names_an_exclusion)
         else:
             choice = Choice(method)
