@@ -23,6 +23,10 @@ class SpecificationError(HeckselectError):
     """The data contradict an assumption that the estimate depends on."""
 
 
+class UnavailableError(HeckselectError, AttributeError):
+    """This result has no such attribute, though others do. `hasattr` gives False for it."""
+
+
 class HeckselectWarning(UserWarning):
     """A result was returned, but something about it needs attention."""
 

@@ -53,9 +53,9 @@ class Fit:
 
     @property
     def has_likelihood_ratios(self) -> bool:
-        """Whether the maximum is of a true likelihood, which the covariance too takes on trust."""
+        """Whether ρ is free in a true likelihood, which the covariance too takes on trust."""
         is_model_based = self.cov_type in ("nonrobust", "opg") and self.estimate.freedom is None
-        return self.is_full_likelihood and is_model_based
+        return self.is_full_likelihood and is_model_based and self.options.fixed_rho is None
 
     @property
     def has_profile_intervals(self) -> bool:
@@ -97,7 +97,9 @@ def run_fit(
     else:
         sample, options = replace(sample, truncated=True), replace(options, method="mle")
     notes = (*found.notes, *_freedom_notes(sample, found, choice))
-    found = replace(found, notes=notes, warnings=(*left_out, *found.warnings))
+    found = replace(
+        found, notes=notes, warnings=(*left_out, *found.warnings, *_too_few(clusters, sample))
+    )
 
     replicates = None
     if cov_type == "bootstrap":
@@ -183,6 +185,16 @@ def _left_out(sample: Sample) -> str:
         "tell how the domains are selected. With normal errors, that moves the outcome's "
         f"equation by at most {bias:.2g} of the error's standard deviation."
     )
+
+
+def _too_few(clusters: Clusters | None, sample: Sample) -> Iterator[str]:
+    widest = max(len(sample.layout.outcome_columns), len(sample.layout.selection_columns))
+    if clusters is not None and clusters.size <= widest:
+        yield (
+            f"An equation has {widest:,} coefficients for {count(clusters.size, 'cluster')}, "
+            "so they have no joint test. If a dummy is 1 within one cluster only, its standard "
+            "error is far too small, and so is the intercept's. Do not report those."
+        )
 
 
 def _with_account(found: Estimate, replicates: Bootstrap) -> Estimate:

@@ -26,7 +26,9 @@ class Uncertainty:
     basis: Matrix  # T
     covariance: Floats  # V, which is zero along fixed and flat directions
     flat: Floats  # columns: the directions with no finite or no unique estimate
-    is_coarse: bool = False  # V came from the reported covariance, so it may have lost digits
+    is_from_reported: bool = (
+        False  # V came from the reported covariance, so it may have lost digits
+    )
 
     @classmethod
     def of_reported(cls, covariance: Floats) -> Self:
@@ -34,7 +36,7 @@ class Uncertainty:
         errors = np.sqrt(np.abs(covariance.diagonal()))
         errors = np.where(errors > 0, errors, 1)
         scaled = np.nan_to_num(covariance / np.outer(errors, errors))
-        return cls(np.diag(errors), scaled, np.zeros((len(errors), 0)), is_coarse=True)
+        return cls(np.diag(errors), scaled, np.zeros((len(errors), 0)), is_from_reported=True)
 
     def reported(self) -> Floats:
         covariance = self.basis @ (self.basis @ self.covariance).T
@@ -54,7 +56,7 @@ class Uncertainty:
         used = np.flatnonzero(abs(basis).sum(axis=0))
         is_all = len(used) == len(self.covariance)  # which spares a copy
         covariance = self.covariance if is_all else self.covariance[np.ix_(used, used)]
-        return Uncertainty(basis[:, used], covariance, self.flat[used], self.is_coarse)
+        return Uncertainty(basis[:, used], covariance, self.flat[used], self.is_from_reported)
 
     def is_undetermined(self, directions: Matrix) -> Booleans:
         """For functions with these gradients g'T, along the last axis."""

@@ -12,7 +12,7 @@ from heckselect.design.blocks import Sums, add
 from heckselect.numerics.mixed import DesignMatrix, Mixed, dense
 from heckselect.numerics.threads import threaded_map
 from heckselect.numerics.types import Booleans, Floats, Integers, Matrix
-from heckselect.postestimation.changes import Derivative, Steps
+from heckselect.postestimation.changes import Derivative, DiscreteChanges
 from heckselect.postestimation.delta import Columns, Designs, DomainPrediction
 
 
@@ -46,14 +46,18 @@ class Averages:
         """The effect is Σ slope × (coefficients · dx), and the parameters move both factors."""
         prediction, (x, z) = self.prediction, self.designs.take(positions)
         shares = self.shares[positions]
-        slopes, curvatures = (part * shares for part in prediction.slopes(prediction.indices(x, z)))
+        slopes, curvatures = (
+            part * shares for part in prediction.slopes_with_gradient(prediction.indices(x, z))
+        )
         effects, gradients = [], []
         for change in changes:
             ends = zip(change.before.take(positions), change.after.take(positions), strict=True)
             dx, dz = (_minus(high, low) * (1 / change.lengths[positions]) for low, high in ends)
             moves = prediction.indices(dx, dz, change.columns)
-            gradient = prediction.chain(np.einsum("ailn,in->aln", curvatures, moves), x, z)
-            direct = prediction.chain(slopes, dx, dz)
+            gradient = prediction.summed_gradient(
+                np.einsum("ailn,in->aln", curvatures, moves), x, z
+            )
+            direct = prediction.summed_gradient(slopes, dx, dz)
             gradient[:, prediction.places_of(change.columns)[: direct.shape[1]]] += direct
             effects.append(np.einsum("iln,in->l", slopes, moves))
             gradients.append(gradient)
@@ -74,7 +78,7 @@ class Averages:
         )
         return x, z
 
-    def of_steps(self, change: Steps) -> Effects:
+    def of_discrete_changes(self, change: DiscreteChanges) -> Effects:
         base_values, base_gradient = self.total(partial(self._at_end, change.base, change.columns))
         effects, gradients = [], []
         for end in change.ends:
@@ -88,10 +92,10 @@ class Averages:
         prediction, others, shares = self.prediction, self.others(moved), self.shares[positions]
         (x, z), (x_end, z_end) = self.take(others, positions), end.take(positions)
         indices = prediction.indices(x, z, others) + prediction.indices(x_end, z_end, moved)
-        values, slopes = prediction.values(indices)
+        values, slopes = prediction.with_gradient(indices)
         slopes, gradient = slopes * shares, np.empty((len(values), len(prediction.positions)))
-        gradient[:, prediction.places_of(others)] = prediction.chain(slopes, x, z)
-        gradient[:, prediction.places_of(moved)] = prediction.chain(slopes, x_end, z_end)
+        gradient[:, prediction.places_of(others)] = prediction.summed_gradient(slopes, x, z)
+        gradient[:, prediction.places_of(moved)] = prediction.summed_gradient(slopes, x_end, z_end)
         return values @ shares, gradient
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from heckselect.data.columns import Column
 from heckselect.data.dataset import kept_regressors, pieces
 from heckselect.data.membership import label_name
 from heckselect.data.table import Table
-from heckselect.errors import HeckselectError, check_choice, check_keywords, silenced
+from heckselect.errors import HeckselectError, check_keywords, silenced
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.factors import Factor
 from heckselect.formula.variables import Variable
@@ -22,8 +22,8 @@ from heckselect.postestimation.jumps import has_jumps
 from heckselect.postestimation.sparse_rows import as_sparse
 
 _RELATIVE_STEP = 1e-5
-_STEPS_TO_BREAK = 1000  # one step can be too small to show that it breaks a dependence
-_MANY_LEVELS = 10  # from here on, `Shifts` are quicker than `Steps`
+_PROBE_STEPS = 1000  # one step can be too small to show that it breaks a collinearity
+_MANY_LEVELS = 10  # from here on, `AdditiveLevels` is the quicker way
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class Derivative(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Steps(Change):
+class DiscreteChanges(Change):
     """From a base to each other end. An end holds every row, so it is made only when needed."""
 
     base: Designs
@@ -76,7 +76,7 @@ class Steps(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shifts(Change):
+class AdditiveLevels(Change):
     """A factor whose terms read no other variable, so that a level adds a constant to f and g."""
 
     levels: Designs  # one row for each, the base first
@@ -85,14 +85,25 @@ class Shifts(Change):
         return True
 
 
+class _Terms(NamedTuple):
+    """The part of each design that reads one variable."""
+
+    columns: Columns
+    parts: tuple[FormulaDesign, FormulaDesign]
+
+    def bind(self, table: Table) -> Designs:
+        with silenced():  # a step past a spline's last knot is harmless
+            return Designs(*(part.bind(table, strict=False) for part in self.parts))
+
+
 @dataclass(frozen=True)
-class Variables:
+class VariableMover:
     """The raw variables of the designs that a prediction uses, on the rows averaged over."""
 
     designs: tuple[FormulaDesign, FormulaDesign]
     table: Table
     rows: Booleans
-    known: Mapping[str, Variable]
+    descriptions: Mapping[str, Variable]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -101,10 +112,15 @@ class Variables:
     def set_to(self, at: Any, weights: Floats) -> Table:
         """The table with variables held at given values, or continuous ones at their centre."""
         if not isinstance(at, Mapping):
-            check_choice("`at` (a dict of values is also valid)", at, ("overall", "mean", "median"))
-            continuous = [] if at == "overall" else [n for n in self.names if self.known[n].spread]
+            if not isinstance(at, str) or at not in ("overall", "mean", "median"):
+                raise HeckselectError(
+                    'Unknown `at`. Use "overall", "mean", "median" or a dict of values.'
+                )
+            continuous = (
+                [] if at == "overall" else [n for n in self.names if self.descriptions[n].spread]
+            )
             at = {name: self._centre(name, weights, at) for name in continuous}
-        check_keywords("`at`", at, self.names)
+        check_keywords("`at`, which takes the variables that this prediction uses", at, self.names)
         table = self.table
         for name, value in at.items():
             if np.ndim(value) or pd.isna(value):
@@ -113,40 +129,45 @@ class Variables:
         return table
 
     def change(self, name: str, table: Table) -> Change | None:
-        """It starts from `table`. A date has none.
+        """How the designs change when `name` moves from its values in `table`.
 
-        Nor has a move that leaves a term undefined, or needs an omitted column's coefficient.
+        None if it has no effect to report: it is a date, a term becomes undefined, or the move
+        needs the coefficient of an omitted column.
         """
         (of_x, x_part), (of_z, z_part) = (design.involving(name) for design in self.designs)
-        columns, parts, (levels, spread) = Columns(of_x, of_z), (x_part, z_part), self.known[name]
-
-        def bind(moved: Table) -> Designs:
-            with silenced():  # a step past a spline's last knot is harmless
-                return Designs(*(part.bind(moved, strict=False) for part in parts))
-
-        def at_level(level: Hashable) -> Designs:
-            return bind(table.with_value(name, level))
-
-        def are_valid(*ends: Designs) -> bool:
-            return all(end.valid[self.rows].all() for end in ends)
-
+        terms = _Terms(Columns(of_x, of_z), (x_part, z_part))
+        levels, spread = self.descriptions[name]
         if levels:
-            base, *others = levels
-            labels = [name] if levels == (0, 1) else [f"{name}[{label_name(v)}]" for v in others]
-            kind = f"from {label_name(base)}"
-            stands_alone = {*x_part.variables, *z_part.variables} == {name}
-            if stands_alone and len(levels) >= _MANY_LEVELS and len(set(map(type, levels))) == 1:
-                column = pd.Series(levels, dtype="category" if isinstance(base, str) else None)
-                by_level = bind(Table(column.to_frame(name)))
-                if not by_level.valid.all():
-                    return None
-                return Shifts(labels=labels, kind=kind, columns=columns, levels=by_level)
-            if not others or not all(are_valid(at_level(level)) for level in levels):
+            return self._between_levels(name, table, terms, levels)
+        return self._along_numbers(name, table, terms, spread) if spread else None
+
+    def _between_levels(
+        self, name: str, table: Table, terms: _Terms, levels: Sequence[Hashable]
+    ) -> Change | None:
+        def at_level(level: Hashable) -> Designs:
+            return terms.bind(table.with_value(name, level))
+
+        base, *others = levels
+        labels = [name] if levels == (0, 1) else [f"{name}[{label_name(v)}]" for v in others]
+        kind, columns = f"from {label_name(base)}", terms.columns
+        stands_alone = {variable for part in terms.parts for variable in part.variables} == {name}
+        if stands_alone and len(levels) >= _MANY_LEVELS and len(set(map(type, levels))) == 1:
+            column = pd.Series(levels, dtype="category" if isinstance(base, str) else None)
+            by_level = terms.bind(Table(column.to_frame(name)))
+            if not by_level.valid.all():
                 return None
-            ends = [partial(at_level, level) for level in others]
-            return Steps(labels=labels, kind=kind, columns=columns, base=at_level(base), ends=ends)
-        if not spread:
+            return AdditiveLevels(labels=labels, kind=kind, columns=columns, levels=by_level)
+        if not others or not all(self._are_valid(at_level(level)) for level in levels):
             return None
+        ends = [partial(at_level, level) for level in others]
+        return DiscreteChanges(
+            labels=labels, kind=kind, columns=columns, base=at_level(base), ends=ends
+        )
+
+    def _along_numbers(
+        self, name: str, table: Table, terms: _Terms, spread: float
+    ) -> Change | None:
+        """A derivative, or the change from adding 1 where a term jumps."""
         values = table[name].numbers("the data")
         movable = None
         if (is_missing := np.isnan(values))[self.rows].any():  # as under fillna
@@ -157,38 +178,41 @@ class Variables:
         def shifted(shift: Floats | float) -> Table:
             return table.with_column(_numbers(name, values + shift))
 
-        def breaks_dependence(step: Floats) -> bool:
+        def breaks_collinearity(step: Floats) -> bool:
             return any(
-                self._breaks(part, shifted(_STEPS_TO_BREAK * step))
-                for part in parts
+                self._breaks(part, shifted(_PROBE_STEPS * step))
+                for part in terms.parts
                 if part.omission
             )
 
         if not any(has_jumps(term, name, self.table, spread) for term in self._terms(name)):
             step = _RELATIVE_STEP * np.abs(values).clip(1e-3 * spread, spread)
-            before, after = bind(shifted(-step)), bind(shifted(step))
-            if are_valid(before, after) and not breaks_dependence(step):
+            before, after = terms.bind(shifted(-step)), terms.bind(shifted(step))
+            if self._are_valid(before, after) and not breaks_collinearity(step):
                 lengths = np.where(is_missing, 1, (values + step) - (values - step))
                 return Derivative(
                     labels=[name],
                     kind="derivative",
-                    columns=columns,
+                    columns=terms.columns,
                     movable=movable,
                     before=before,
                     after=after,
                     lengths=lengths,
                 )
-        before, after = bind(table), bind(shifted(1))
-        if not are_valid(before, after):
+        before, after = terms.bind(table), terms.bind(shifted(1))
+        if not self._are_valid(before, after):
             return None
-        return Steps(
+        return DiscreteChanges(
             labels=[name],
             kind="+1",
-            columns=columns,
+            columns=terms.columns,
             movable=movable,
             base=before,
             ends=[lambda: after],
         )
+
+    def _are_valid(self, *ends: Designs) -> bool:
+        return all(end.valid[self.rows].all() for end in ends)
 
     def _breaks(self, design: FormulaDesign, table: Table) -> bool:
         """Whether a row that has all its columns needs the coefficient of an omitted one."""

@@ -135,26 +135,26 @@ class DomainPrediction:
         """Predictions alone, (labels, rows)."""
         return self._evaluate(indices, self._tail)
 
-    def values(self, indices: Floats) -> tuple[Floats, Floats]:
+    def with_gradient(self, indices: Floats) -> tuple[Floats, Floats]:
         """Predictions (labels, rows), and their derivatives (arguments, labels, rows)."""
         if self.target.is_index:
             identity = np.eye(len(indices) + len(self._tail), len(indices) - 1)
             return indices[:-1], identity[..., None].repeat(indices.shape[1], axis=2)
-        if self._is_a_likelihood:
+        if self._is_class_probability:
             return self._from_likelihood(indices, order=1)[:2]
-        return self._with_gradient(self._evaluate, indices, _FORWARD_STEP)
+        return self._by_differences(self._evaluate, indices, _FORWARD_STEP)
 
-    def slopes(self, indices: Floats) -> tuple[Floats, Floats]:
+    def slopes_with_gradient(self, indices: Floats) -> tuple[Floats, Floats]:
         """The predictions' derivatives in each index, (indices, labels, rows), and theirs."""
         if self.target.is_index:
-            _, first = self.values(indices)
+            _, first = self.with_gradient(indices)
             return first[: len(indices)], np.zeros((len(first), len(indices), *first.shape[1:]))
-        if self._is_a_likelihood:
+        if self._is_class_probability:
             _, first, second = self._from_likelihood(indices, order=2)
             return first[: len(indices)], second
-        return self._with_gradient(self._slopes, indices, _OUTER_STEP)
+        return self._by_differences(self._slopes, indices, _OUTER_STEP)
 
-    def chain(self, by_argument: Floats, x: DesignMatrix, z: DesignMatrix) -> Floats:
+    def summed_gradient(self, by_argument: Floats, x: DesignMatrix, z: DesignMatrix) -> Floats:
         """Sum (arguments, labels, rows) over rows into (labels, parameters at `positions`)."""
         d = self.target.layout.n_indices
         parts = [x @ by_f.T for by_f in by_argument[:d]] + [z @ by_argument[d].T]
@@ -177,12 +177,12 @@ class DomainPrediction:
         else:
             variances = uncertainty.variances(directions)
         is_lost = uncertainty.is_undetermined(directions)
-        if uncertainty.is_coarse:
+        if uncertainty.is_from_reported:
             is_lost |= _is_mostly_rounding(variances, uncertainty.rounding(directions))
         if (smearing := self.target.smearing) is not None:  # values are proportional to its factor
             shared = gradients @ smearing.covariances[positions]
             variances = np.abs(variances + values * (2 * shared + values * smearing.variance))
-        errors, lacking = np.sqrt(variances), self.parameters.is_lacking[positions]
+        errors, lacking = np.sqrt(variances), self.parameters.lacks_error[positions]
         # A coefficient that has run off to infinity no longer moves anything.
         influence = abs(gradients) @ np.where(lacking, np.abs(self.parameters.values[positions]), 0)
         return np.where(is_lost | (influence > 1e-5 * errors), np.nan, errors)
@@ -192,7 +192,7 @@ class DomainPrediction:
         return self.parameters.uncertainty.among(self.positions)
 
     @property
-    def _is_a_likelihood(self) -> bool:
+    def _is_class_probability(self) -> bool:
         target = self.target
         return target.uses_outcome and target.uses_selection and target.layout.family.has_levels()
 
@@ -249,7 +249,7 @@ class DomainPrediction:
                 np.divide(rise, 2 * step.sum(), out=slope)
         return slopes
 
-    def _with_gradient(
+    def _by_differences(
         self, function: Callable[[Floats, Floats], Floats], indices: Floats, size: float
     ) -> tuple[Floats, Floats]:
         tail, d = self._tail, self.target.layout.n_indices

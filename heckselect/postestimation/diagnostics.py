@@ -149,7 +149,7 @@ def _strength(parameters: Parameters, positions: Integers, equation: Integers) -
     """The test of these coefficients, leaving out any level that separates the rows."""
     if len(positions) and not np.isnan(parameters.errors[positions]).any():
         return wald_of_zeros("", parameters, positions, equation=equation)
-    rows = parameters.selecting(positions[~parameters.is_lacking[positions]])
+    rows = parameters.selecting(positions[~parameters.lacks_error[positions]])
     try:
         return ChiSquared("", *Hypothesis.determined_part(parameters, rows).wald())
     except HeckselectError:  # nothing is left to test, or there are too few clusters

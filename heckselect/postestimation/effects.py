@@ -15,7 +15,13 @@ from heckselect.formula.variables import Variable, describe_variables
 from heckselect.numerics.types import Booleans, Floats
 from heckselect.postestimation.averages import Averages
 from heckselect.postestimation.cells import column_titles, format_rows
-from heckselect.postestimation.changes import Change, Derivative, Shifts, Steps, Variables
+from heckselect.postestimation.changes import (
+    AdditiveLevels,
+    Change,
+    Derivative,
+    DiscreteChanges,
+    VariableMover,
+)
 from heckselect.postestimation.delta import Designs, DomainPrediction, interval
 from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import LinearIndices, Target
@@ -111,19 +117,19 @@ def marginal_effects(
     wanted: Any,
     known: Mapping[str, Variable],
     alerts: tuple[str, ...],
-    strict: bool,
+    data_was_given: bool,
 ) -> MarginalEffects:
     """Average over the rows of `table` that have a positive weight and a prediction.
 
-    `strict` means that the caller chose these rows, so that any with no prediction can be left out.
+    Where the caller gave the rows, any that have no prediction are left out, with a note.
     """
-    designs = Designs.bind(target, indices, table, strict=strict)
+    designs = Designs.bind(target, indices, table, strict=data_was_given)
     rows: Booleans = designs.valid & (weights > 0)
     if not rows.any():
         raise HeckselectError("No row has all the variables that these effects need.")
     x_design, z_design = designs.outcome.design, designs.selection.design
     assert isinstance(x_design, FormulaDesign) and isinstance(z_design, FormulaDesign)
-    variables = Variables(
+    variables = VariableMover(
         (x_design, z_design),
         table,
         rows,
@@ -134,6 +140,8 @@ def marginal_effects(
     if wanted is not None:
         names = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
     check_keywords("`variables`", names, variables.names)
+    if not names and wanted is not None:
+        raise HeckselectError("`variables` is empty. Leave it out to get every variable's effect.")
     if not names:
         raise HeckselectError(f'which="{target.which}" depends on no variable in this model.')
     if (held := variables.set_to(at, weights)) is not table:
@@ -149,7 +157,7 @@ def marginal_effects(
     by_name = {name: variables.change(name, held) for name in names}
     changes, notes = [change for change in by_name.values() if change is not None], []
     if (left_out := (weights > 0) & ~rows).any():
-        if strict:
+        if data_was_given:
             cause = "a missing value or an omitted column" if has_omission else "a missing value"
             notes.append(f"Left out for {cause}: {count(left_out.sum())} of `data`.")
         else:
@@ -179,7 +187,10 @@ def marginal_effects(
         strict=True,
     )
     if np.isnan(errors).any():
-        notes.append("An effect has no standard error if it depends on a parameter that has none.")
+        notes.append(
+            "An effect has no standard error if it depends on a parameter that has none. Where "
+            "that parameter has no finite estimate, the effect's own value is arbitrary too."
+        )
     kinds = {label: change.kind for change in changes for label in change.labels}
     index = _index(target, [label for change in changes for label in change.labels])
     place = _PLACES[at] if isinstance(at, str) else ", ".join(f"{k} = {v}" for k, v in at.items())
@@ -200,14 +211,14 @@ def marginal_effects(
 
 
 def _estimates(averages: Averages, changes: Sequence[Change]) -> tuple[Floats, Floats]:
-    """One domain's effects and their standard errors, each as (labels, effects)."""
+    """One domain's effects and their standard errors, each as (classes, effects)."""
     derivatives = averages.of_derivatives([own for own in changes if isinstance(own, Derivative)])
     effects, errors = [], []
     for change in changes:
-        if isinstance(change, Shifts):
+        if isinstance(change, AdditiveLevels):
             values, gradients = LevelAverages(averages, change).effects()
-        elif isinstance(change, Steps):
-            values, gradients = averages.of_steps(change)
+        elif isinstance(change, DiscreteChanges):
+            values, gradients = averages.of_discrete_changes(change)
         else:
             values, gradients = next(derivatives)
         coverage = 1.0
@@ -235,7 +246,7 @@ def _why_skipped(names: Sequence[str], designs: Sequence[FormulaDesign]) -> list
 
 
 def _refuse_partial_average(
-    target: Target, variables: Variables, names: Sequence[str], table: Table, left_out: Booleans
+    target: Target, variables: VariableMover, names: Sequence[str], table: Table, left_out: Booleans
 ) -> None:
     """The rows left out are unselected, so the rest do not stand for the population.
 
@@ -251,7 +262,9 @@ def _refuse_partial_average(
     gaps = {name: table[name].missing for name in variables.designs[0].variables}
     missing = [name for name, rows in gaps.items() if rows is not None and rows[left_out].any()]
     cause = "a term has an unseen level or no value"
-    if missing:
+    if unseen := _unseen_levels(variables, left_out):
+        cause = f"{unseen}, which no selected row has,"
+    elif missing:
         cause = f"{listing(missing)} is missing"
     elif omission := variables.designs[0].omission:
         cause = f"the omitted {listing(omission.names)} is needed, or {cause},"
@@ -260,6 +273,16 @@ def _refuse_partial_average(
         f"effect of {listing(names)} cannot be averaged over the population. Say which rows are "
         "meant with `data=`, such as the selected ones, or hold that variable at a value with `at`."
     )
+
+
+def _unseen_levels(variables: VariableMover, left_out: Booleans) -> str:
+    """The first variable with levels that occur only on the rows left out, and those levels."""
+    for name in variables.designs[0].variables:
+        if variables.descriptions[name].levels:
+            values = pd.Series(variables.table.raw(name))
+            if unseen := set(values[left_out].dropna()) - set(values[variables.rows]):
+                return f"`{name}` is {listing(sorted(unseen, key=str), 3)}"
+    return ""
 
 
 def _index(target: Target, labels: list[str]) -> pd.Index:

@@ -45,7 +45,7 @@ class Hypothesis:
 
     @classmethod
     def _unchecked(cls, parameters: Parameters, rows: Floats, targets: Floats) -> Self:
-        _refuse_lacking(parameters, rows, parameters.is_lacking)
+        _refuse_lacking(parameters, rows, parameters.lacks_error)
         is_rho = np.zeros(len(parameters.values), dtype=bool)
         is_rho[parameters.layout.rho] = parameters.layout.family.dependence.link == ATANH
         sizes, n_terms = np.abs(rows), np.count_nonzero(rows, axis=1)
@@ -83,10 +83,13 @@ class Hypothesis:
 
     @property
     def _has_lost_digits(self) -> bool:
-        """Whether a zero variance would be rounding. Two domains can truly mirror each other."""
+        """Whether a zero variance would be rounding, as it is among coefficients in an old file.
+
+        With several domains only β counts: complementary ones have γs with no variance between.
+        """
         layout = self.parameters.layout
         end = layout.beta.stop if len(layout.domains) > 1 else layout.gamma.stop
-        return self._uncertainty.is_coarse and not self.rows[:, end:].any()
+        return self._uncertainty.is_from_reported and not self.rows[:, end:].any()
 
     def wald(self) -> tuple[float, int]:
         """The χ² statistic and its degrees of freedom, which is the rank of the covariance.
@@ -127,8 +130,8 @@ def least_variance(largest: float, covariance: Floats) -> float:
     return max(1e-13 * largest, 1e-14 * covariance.trace())
 
 
-def _refuse_lacking(parameters: Parameters, rows: Floats, is_lacking: Booleans) -> None:
-    if names := [parameters.names[i] for i in (rows.any(axis=0) & is_lacking).nonzero()[0]]:
+def _refuse_lacking(parameters: Parameters, rows: Floats, lacks_error: Booleans) -> None:
+    if names := [parameters.names[i] for i in (rows.any(axis=0) & lacks_error).nonzero()[0]]:
         raise HeckselectError(f"{listing(names)} has no standard error, so it has no test.")
 
 
@@ -145,4 +148,6 @@ def _constraints(parameters: Parameters, given: Any) -> tuple[Floats, Floats]:
         raise HeckselectError("A hypothesis is text, a matrix R, or a pair (R, q).") from error
     if rows.shape[1] not in (size, with_lambdas) or not rows.any(axis=1).all():
         raise HeckselectError(f"R needs {size} columns, one per parameter, and no row of zeros.")
+    if not (np.isfinite(rows).all() and np.isfinite(targets).all()):
+        raise HeckselectError("A hypothesis needs finite numbers in R and q.")
     return np.pad(rows, ((0, 0), (0, with_lambdas - rows.shape[1]))), targets

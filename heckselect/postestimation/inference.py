@@ -49,7 +49,7 @@ class Parameters:
         return covariance
 
     @cached_property
-    def is_lacking(self) -> Booleans:
+    def lacks_error(self) -> Booleans:
         """The parameters with no standard error, unless a flat direction accounts for that.
 
         No function of these has an error. A function of the others has one if it is not flat.

@@ -64,7 +64,7 @@ def predict_with_errors(
     def fill(positions: Integers) -> None:
         x, z = designs.take(positions)
         for i, prediction in enumerate(by_domain):
-            predicted, gradient = prediction.values(prediction.indices(x, z))
+            predicted, gradient = prediction.with_gradient(prediction.indices(x, z))
             values[i][:, positions] = predicted
             for j, slopes in enumerate(gradient.transpose(1, 0, 2)):
                 errors[i, j, positions] = prediction.errors(

@@ -82,8 +82,7 @@ class Profile:
     @property
     def has_interval(self) -> bool:
         """Whether likelihood ratios are valid for this fit."""
-        fit = self._slices.fit
-        return fit.has_likelihood_ratios and fit.options.fixed_rho is None
+        return self._slices.fit.has_likelihood_ratios
 
     @numerics
     @with_shared_text

@@ -15,7 +15,7 @@ from heckselect.numerics.chunks import row_slices
 from heckselect.numerics.mixed import DesignMatrix
 from heckselect.numerics.types import Floats, Integers
 from heckselect.postestimation.averages import Averages, Effects
-from heckselect.postestimation.changes import Shifts
+from heckselect.postestimation.changes import AdditiveLevels
 from heckselect.postestimation.delta import Columns
 from heckselect.postestimation.grid import Grid, node_weights
 
@@ -27,7 +27,7 @@ _POINTS_AT_ONCE = 32_768
 @dataclass(frozen=True)
 class LevelAverages:
     averages: Averages
-    change: Shifts
+    change: AdditiveLevels
 
     def effects(self) -> Effects:
         averages, prediction = self.averages, self.averages.prediction
@@ -45,7 +45,8 @@ class LevelAverages:
         gradients = sparse.vstack(by_label, format="csr")
         row_of = np.arange(values.size).reshape(n_labels, n_levels).T  # (levels, labels)
         from_base = gradients[row_of[1:].ravel()] - gradients[np.tile(row_of[0], n_levels - 1)]
-        # The factor's own coefficients came first, and now go to their places.
+        # The factor's own coefficients came first, and now go to their places. `by_row` gave them
+        # no columns for σ or ρ, since `by_indices` has only the indices.
         of_others = prediction.places_of(self._others)
         of_factor = np.setdiff1d(prediction.places_of(self.change.columns), of_others)
         order = np.concatenate((of_factor, of_others)).argsort()
@@ -89,13 +90,13 @@ class LevelAverages:
         totals, by_indices, by_others = [], [], []
         for batch in row_slices(self._shifts.shape[1], 1 + _POINTS_AT_ONCE // len(weights)):
             shifted = self._shifts[:, batch, None] + points[:, None, :]
-            values, slopes = prediction.values(shifted.reshape(n_indices, -1))
+            values, slopes = prediction.with_gradient(shifted.reshape(n_indices, -1))
             shape = len(values), shifted.shape[1]  # labels, levels
             totals.append(values.reshape(*shape, -1) @ weights)
             by_indices.append(slopes[:n_indices].reshape(n_indices, *shape, -1) @ weights)
             slopes = slopes.reshape(len(slopes), -1, len(weights))
             slopes[n_indices:] *= weights
-            by_others.append(prediction.chain(slopes, x, z).reshape(*shape, -1))
+            by_others.append(prediction.summed_gradient(slopes, x, z).reshape(*shape, -1))
         return np.hstack(totals), np.dstack(by_indices), np.hstack(by_others)
 
     def _accurate_grid(self) -> Grid | None:

@@ -56,7 +56,8 @@ def wald_of_zeros(
     """That some of one equation's coefficients b are zero. A sparse basis needs no matrix R.
 
     In the conditioned basis, with b = Tθ, the hypothesis is that θ lies in the span N of the
-    untested columns of T⁻¹. With P the projection off N, χ² = (Pθ)' (PVP + NN')⁻¹ (Pθ).
+    untested columns of T⁻¹. With P the projection off N, χ² = (Pθ)' (PVP + cNN')⁻¹ (Pθ). Any
+    c > 0 gives the same, and V's largest variance keeps the matrix well scaled.
     """
     if not sparse.issparse(parameters.uncertainty.basis):
         return wald(name, parameters, parameters.selecting(tested))

@@ -28,7 +28,7 @@ from heckselect.storage.file import write
 from heckselect.storage.record import Record
 from heckselect.storage.schema import NeuralState
 
-if TYPE_CHECKING:  # these load statsmodels and Dask
+if TYPE_CHECKING:  # it loads Dask
     from heckselect.partitioned.build import Partitioned
 
 
@@ -61,7 +61,7 @@ class SelectionResults(Estimates, TableProtocols):
         self, model: Model, fit: FitInfo, parameters: Parameters, indices: Indices
     ) -> None:
         self.model = model
-        self._fit, self._parameters, self._indices = fit, parameters, indices
+        self._fit_info, self._parameters, self._indices = fit, parameters, indices
 
     @property
     def _info(self) -> ModelInfo:
@@ -105,7 +105,7 @@ class SelectionResults(Estimates, TableProtocols):
             It prints as text, shows as HTML in a notebook, and has `as_latex()`.
         """
         check_keywords("summary", unknown, ("alpha",))
-        return summarize(self._info, self._fit, self._inference, self._statistics, alpha)
+        return summarize(self._info, self._fit_info, self._inference, self._statistics, alpha)
 
     @numerics
     @with_shared_text
@@ -238,7 +238,7 @@ class SelectionResults(Estimates, TableProtocols):
     ) -> Record:
         return Record(
             model=self._info,
-            fit=self._fit,
+            fit=self._fit_info,
             parameters=self._inference,
             statistics=statistics,
             exponentiation=self._exponentiation,

@@ -14,7 +14,7 @@ from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.info import FitInfo, LikelihoodStatistics, ModelInfo
 from heckselect.postestimation.shared_text import with_shared_text
 
-if TYPE_CHECKING:  # these load statsmodels and Dask
+if TYPE_CHECKING:  # it loads statsmodels
     from statsmodels.stats.contrast import ContrastResults
 
 
@@ -22,7 +22,7 @@ class Estimates(ABC):
     """In the vocabulary of statsmodels."""
 
     use_t = False
-    _fit: FitInfo
+    _fit_info: FitInfo
     _parameters: Parameters
 
     @property
@@ -41,7 +41,7 @@ class Estimates(ABC):
     @property
     def method(self) -> str:
         """The estimator that was used."""
-        return self._fit.method
+        return self._fit_info.method
 
     @property
     def likelihood(self) -> str:
@@ -51,17 +51,17 @@ class Estimates(ABC):
     @property
     def reason(self) -> str:
         """Why `fit()` chose this estimator. Empty if the method was named."""
-        return self._fit.reason
+        return self._fit_info.reason
 
     @property
     def cov_type(self) -> str:
         """The covariance that was used."""
-        return self._fit.cov_type
+        return self._fit_info.cov_type
 
     @property
     def converged(self) -> bool:
         """Whether the optimiser reached a maximum."""
-        return self._fit.converged
+        return self._fit_info.converged
 
     @property
     def flags(self) -> dict[str, str]:
@@ -98,7 +98,7 @@ class Estimates(ABC):
     @property
     def df_resid(self) -> int:
         """Rows used, less the parameters estimated."""
-        return self.nobs - self._fit.n_free
+        return self.nobs - self._fit_info.n_free
 
     @property
     def llf(self) -> float:
@@ -210,7 +210,7 @@ class Estimates(ABC):
         from heckselect.postestimation.contrasts import wald_test
 
         self._require_testable(r_matrix)
-        df_denom = self._fit.n_clusters - 1 if self._fit.n_clusters else self.df_resid
+        df_denom = self._fit_info.n_clusters - 1 if self._fit_info.n_clusters else self.df_resid
         test = wald_test(self._parameters, r_matrix, df_denom if use_f else None)
         if not scalar:
             test.statistic = np.array([[test.statistic]])

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from heckselect.data.rows import read_weights
-from heckselect.errors import HeckselectError, check_keywords, warn
+from heckselect.errors import UnavailableError, check_keywords, warn
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.covariance import theta_covariance
 from heckselect.estimation.estimate import ancillary_at
@@ -170,8 +170,8 @@ class LinearResults(SelectionResults):
             at=at,
             wanted=variables,
             known=info.variables,
-            alerts=self._fit.alerts,
-            strict=data is not None,
+            alerts=self._fit_info.alerts,
+            data_was_given=data is not None,
         )
 
     def _record(self) -> Record:
@@ -267,7 +267,7 @@ class HeckmanResults(LinearResults):
     def replicates(self) -> pd.DataFrame:
         """The bootstrap's estimates, one row per replicate. A failed one is NaN."""
         if self._run.bootstrap is None:
-            raise HeckselectError('There are replicates only after fit(cov_type="bootstrap").')
+            raise UnavailableError('There are replicates only after fit(cov_type="bootstrap").')
         return pd.DataFrame(
             self._run.bootstrap.replicates, columns=list(self._parameters.names), copy=True
         )
@@ -313,7 +313,12 @@ class HeckmanResults(LinearResults):
         self._require_convergence()
         selection = self._indices.selection_design
         return diagnose(
-            self._info, self._fit, self._parameters, self._run, selection, self._likelihood_ratio
+            self._info,
+            self._fit_info,
+            self._parameters,
+            self._run,
+            selection,
+            self._likelihood_ratio,
         )
 
     @numerics
@@ -336,7 +341,7 @@ class HeckmanResults(LinearResults):
     @property
     def _statistics_without_refits(self) -> LikelihoodStatistics:
         """A refit that has been made already is in `vars(self)`, where its property cached it."""
-        lacks_ratio = self._has_likelihood_ratio and "_likelihood_ratio" not in vars(self)
+        lacks_ratio = self._run.has_likelihood_ratios and "_likelihood_ratio" not in vars(self)
         lacks_search = (
             self._may_have_other_maximum
             and is_cheap_to_search(self._run.sample)
@@ -360,7 +365,7 @@ class HeckmanResults(LinearResults):
         """AIC and BIC. Sampling weights are scaled to a mean of 1."""
         if self.method != "mle":
             return _Criteria(math.nan, math.nan)
-        sample, found, size = self._run.sample, self._run.estimate, float(self._fit.n_free)
+        sample, found, size = self._run.sample, self._run.estimate, float(self._fit_info.n_free)
         to_rows = self.nobs / sample.weight
         if sample.is_composite:
             covariance = dense(theta_covariance(sample, found, "HC0"))
@@ -368,15 +373,11 @@ class HeckmanResults(LinearResults):
         deviance = -2 * self.llf * to_rows
         return _Criteria(aic=deviance + 2 * size, bic=deviance + math.log(self.nobs) * size)
 
-    @property
-    def _has_likelihood_ratio(self) -> bool:
-        return self._run.has_likelihood_ratios and self._run.options.fixed_rho is None
-
     @cached_property
     @numerics
     def _likelihood_ratio(self) -> tuple[ChiSquared, ...]:
         run, n_rho = self._run, self._parameters.layout.n_indices
-        if not self._has_likelihood_ratio:
+        if not self._run.has_likelihood_ratios:
             return ()
         null = estimate(run.sample, FitOptions(fixed_rho=np.zeros((1, n_rho))))
         assert run.estimate.log_likelihood is not None and null.log_likelihood is not None

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from heckselect.errors import HeckselectError, warn
+from heckselect.errors import UnavailableError, warn
 from heckselect.estimation.smearing import SMEARED_METHODS
 from heckselect.postestimation.info import LikelihoodStatistics, ModelInfo
 from heckselect.postestimation.logarithms import Exponentiation
@@ -14,7 +14,7 @@ from heckselect.storage.record import Record
 
 
 def _no_rows(*_: object, **__: object) -> NoReturn:
-    raise HeckselectError(
+    raise UnavailableError(
         "A loaded result holds no rows of data. Pass `data` where a method takes it, or fit the "
         "model again."
     )

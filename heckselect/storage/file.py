@@ -21,7 +21,7 @@ from heckselect.storage.record import Record, record_from_state, record_to_state
 from heckselect.storage.values import Arrays, decode, encode
 
 FORMAT = "heckselect results"
-# A larger model is stored as it is. Its file then vouches for its size, however large that is.
+# A larger model is not compressed, so that `load` can bound its memory by the file's size.
 MAX_COMPRESSED_BYTES = 16 * 2**20
 
 
@@ -37,7 +37,7 @@ def write(record: Record, path: str | os.PathLike[str]) -> None:
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir() or path.is_dir():
         raise HeckselectError(f"Cannot save to {path}: give a file name in a folder that exists.")
-    draft, is_replacing = path.with_name(f".{path.name}.{secrets.token_hex(4)}"), path.exists()
+    draft, is_replacing = path.with_name(f".{secrets.token_hex(8)}.draft"), path.exists()
     is_small = sum(array.nbytes for array in arrays.values()) <= MAX_COMPRESSED_BYTES
     # The draft is private until it has the older file's permissions.
     opener = partial(os.open, mode=0o600 if is_replacing else 0o666)

@@ -49,7 +49,7 @@ class Record:
 
 def record_to_state(record: Record) -> ResultsState:
     parameters, statistics, layout = record.parameters, record.statistics, record.parameters.layout
-    known, names = parameters.uncertainty, {kind: name for name, kind in FAMILIES.items()}
+    uncertainty, names = parameters.uncertainty, {kind: name for name, kind in FAMILIES.items()}
     if type(layout.family) not in names:
         raise TypeError("Only a family that is named in `families/registry.py` can be saved.")
     return {
@@ -60,8 +60,10 @@ def record_to_state(record: Record) -> ResultsState:
         "model": _model_to_state(record.model),
         "fit": _fit_to_state(record.fit),
         "values": parameters.values,
-        "covariance": parameters.covariance if known.is_coarse else known.covariance,
-        "basis": None if known.is_coarse else _basis_to_state(known),
+        "covariance": parameters.covariance
+        if uncertainty.is_from_reported
+        else uncertainty.covariance,
+        "basis": None if uncertainty.is_from_reported else _basis_to_state(uncertainty),
         "profile": _profile_to_state(parameters.profile),
         "exponentiation": _exponentiation_to_state(record.exponentiation),
         "status": parameters.status,
@@ -164,12 +166,12 @@ def _fit_from_state(state: FitState) -> FitInfo:
     )
 
 
-def _basis_to_state(known: Uncertainty) -> BasisState:
-    to_reported = known.basis
+def _basis_to_state(uncertainty: Uncertainty) -> BasisState:
+    to_reported = uncertainty.basis
     if sparse.issparse(to_reported):
         entries = to_reported.tocoo()
         to_reported = {"values": entries.data, "rows": entries.row, "columns": entries.col}
-    return {"to_reported": to_reported, "flat": known.flat}
+    return {"to_reported": to_reported, "flat": uncertainty.flat}
 
 
 def _profile_to_state(profile: ProfileLikelihood | None) -> ProfileState | None:
@@ -184,9 +186,9 @@ def _profile_to_state(profile: ProfileLikelihood | None) -> ProfileState | None:
     }
 
 
-def _exponentiation_to_state(known: Exponentiation) -> ExponentiationState:
-    state: ExponentiationState = {"objection": known.objection, "smearing": None}
-    if (own := known.smearing) is not None:
+def _exponentiation_to_state(exponentiation: Exponentiation) -> ExponentiationState:
+    state: ExponentiationState = {"objection": exponentiation.objection, "smearing": None}
+    if (own := exponentiation.smearing) is not None:
         state["smearing"] = {
             "log_factor": own.log_factor,
             "variance": own.variance,
@@ -203,14 +205,16 @@ def _parameters_from_state(layout: Layout, state: ResultsState) -> Parameters:
     if isinstance(to_reported := basis["to_reported"], dict):
         entries = to_reported["values"], (to_reported["rows"], to_reported["columns"])
         to_reported = sparse.csr_array(entries, covariance.shape)
-    known = Uncertainty(to_reported, covariance, basis["flat"])
+    uncertainty = Uncertainty(to_reported, covariance, basis["flat"])
     if walks := state["profile"]:
         ridges = (
             Walk(own["held"], own["roots"], own["centres"], own["errors"])
             for own in walks["ridges"]
         )
         profile = ProfileLikelihood(tuple(ridges), walks["scales"])
-    return Parameters(layout, state["values"], known.errors(status), known, status, profile)
+    return Parameters(
+        layout, state["values"], uncertainty.errors(status), uncertainty, status, profile
+    )
 
 
 def _exponentiation_from_state(

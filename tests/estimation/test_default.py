@@ -155,7 +155,7 @@ def test_the_hausman_test_seldom_rejects_normal_errors(rho):
         hs.heckman("y ~ x | s ~ x + z", selected(1000, rho, seed=i)).fit("mle") for i in range(200)
     )
     # At the 1% level, more than 7 of 200 has a probability of 0.001.
-    assert sum(bool(res._fit.alerts) for res in fits) <= 7
+    assert sum(bool(res._fit_info.alerts) for res in fits) <= 7
 
 
 def exact_profile(data, name, value, start):

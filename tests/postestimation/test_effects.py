@@ -126,5 +126,5 @@ def test_rows_matter_to_a_probability_and_where_a_level_is_never_selected(data):
     gappy = data.assign(w=data["w"].where(data["s"]), g=np.where(data["s"], data["d"], 2))
     with pytest.raises(hs.HeckselectError, match="`w` is missing"):
         hs.heckprobit("y > 1 ~ x + w | s ~ x + z", gappy).fit("mle").get_margeff()
-    with pytest.raises(hs.HeckselectError, match="unseen level"):
+    with pytest.raises(hs.HeckselectError, match="`g` is `2`, which no selected row has"):
         fit("x * C(g)", gappy).get_margeff()

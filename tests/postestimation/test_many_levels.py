@@ -55,7 +55,9 @@ def sparse_fit():
 
 def test_sparse_effects_are_differences_in_predictions(sparse_fit, monkeypatch):
     res, data = sparse_fit
-    monkeypatch.setattr(averages.Averages, "of_steps", lambda *_: pytest.fail("level by level"))
+    monkeypatch.setattr(
+        averages.Averages, "of_discrete_changes", lambda *_: pytest.fail("level by level")
+    )
     effects = res.get_margeff("expected").margeff
     for level in (1, 57, 109):
         ends = [res.predict(data.assign(a=a), "expected").mean() for a in (level, 0)]
@@ -69,6 +71,7 @@ def test_sparse_errors_equal_a_design_for_each_level(sparse_fit, monkeypatch):
     assert_shifts_equal_steps(res, monkeypatch, "conditional", variables="a", data=data[:1000])
 
 
+@pytest.mark.filterwarnings("ignore:An equation has 212 coefficients")
 def test_the_test_of_many_slopes_equals_the_general_wald_test(sparse_fit):
     res, data = sparse_fit
     slopes = res.params.index.str.match(r"outcome\.(?!Intercept)")
