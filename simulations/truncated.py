@@ -1,6 +1,8 @@
 """The truncated fit: whether its search finds the best maximum, whether its intervals cover, and
 whether its check refuses data that break its assumptions."""
 
+import argparse
+
 import numpy as np
 import pandas as pd
 from study import parser, recorded_fit, run_trials, save_table
@@ -148,8 +150,13 @@ def main(argv=None):
     print("Sound samples: the search, the check, the population error and 95% intervals")
     sound = {design: means(sound_trial, args, design) for design in SOUND}
     save_table(pd.DataFrame(sound).T.rename_axis("design"), args, "truncated_sound")
+    other_samples(args)
 
+
+def other_samples(args):
+    """These have half as many trials, since nearly all are refused."""
     print("Other samples. Safe is refused, or an error within 1.5 times that of least squares")
+    args = argparse.Namespace(**vars(args) | {"trials": max(args.trials // 2, 1)})
     cases = [(sampling, errors) for sampling in list(SAMPLINGS)[:-1] for errors in ERRORS]
     cases.append(("ordered classes", "normal"))
     cases.remove(("Table 1, rho = 0.8", "normal"))

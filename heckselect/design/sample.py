@@ -83,6 +83,8 @@ def build_sample(
     )
     if truncated:
         dataset.size.as_dense().refuse_beyond_memory()
+    elif layout.n_indices > 1:  # the classes were not known when the designs were sized
+        dataset.size.refuse_beyond_memory(layout.n_indices)
     builder = BlockBuilder(dataset, layout, y, groups)
     return _with_pilot(builder, truncated) or condition_sample(
         layout, *builder.raw_with_grams(), dataset, truncated

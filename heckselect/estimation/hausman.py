@@ -7,11 +7,14 @@ is never negative, and it holds under weights and clusters.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.linalg import cho_solve
 from scipy.special import chdtri
 
-from heckselect.design.blocks import Block
+from heckselect.design.blocks import Block, Sums
+from heckselect.design.layout import ParameterGroups
 from heckselect.design.sample import Sample
 from heckselect.errors import HeckselectError
 from heckselect.estimation.chi_squared import ChiSquared
@@ -21,8 +24,9 @@ from heckselect.estimation.mills import mills_regression
 from heckselect.estimation.probit import fit_probits
 from heckselect.estimation.scales import Reporting
 from heckselect.estimation.twostep import twostep_estimate
-from heckselect.numerics.mixed import dense
+from heckselect.numerics.mixed import dense, take_rows
 from heckselect.numerics.newton import MAX_ITERATIONS, TOLERANCE
+from heckselect.numerics.normal import log_cdf_and_mills
 from heckselect.numerics.types import Floats
 
 LEVEL = 0.01
@@ -72,9 +76,31 @@ def _may_differ(sample: Sample, likelihood: Estimate, errors: Floats) -> bool:
     critical = chdtri(len(errors), LEVEL)
     if sample.pilot is None or statistic > critical:
         return statistic > 0.5 * critical
-    # A pilot sees only large gaps. With none, the likelihood's own γ will do for the probits.
-    regression = mills_regression(sample, sample.layout.split(likelihood.theta).gamma)
-    return _rough_statistic(regression.rough(sample), likelihood, errors) > 0.5 * critical
+    # A pilot sees only large gaps, and with none, one step from the likelihood's estimate will do.
+    nearby = _one_step(sample, sample.pilot, likelihood)
+    return _rough_statistic(nearby, likelihood, errors) > 0.5 * critical
+
+
+def _one_step(sample: Sample, pilot: Sample, likelihood: Estimate) -> RoughTwoStep:
+    """The second step's normal equations on all rows, solved with the pilot's cross-products."""
+    at, lambdas = sample.layout.split(likelihood.theta), likelihood.ancillary.derived
+    regression = mills_regression(pilot, at.gamma)
+    by_x, by_mills = sample.blocks.total(partial(_residual_sums, at, lambdas))
+    unexplained = by_mills - by_x @ regression.on_x[:, :-1]
+    step = cho_solve((regression.r[:-1, :-1], False), unexplained) * pilot.weight / sample.weight
+    return regression.rough(sample)._replace(lambdas=lambdas + step)
+
+
+def _residual_sums(at: ParameterGroups, lambdas: Floats, block: Block) -> Sums:
+    """Σ x v, and each domain's Σ m v, with v = y − f − λm."""
+    residuals, by_row = block.y - at.beta[0] @ block.x, np.zeros(len(block.y))
+    by_mills = np.empty(len(lambdas))
+    for k, rows in enumerate(block.members):
+        mills = log_cdf_and_mills(at.gamma[k] @ take_rows(block.z, rows))[1]
+        weighted = block.weigh(residuals[rows] - lambdas[k] * mills, rows)
+        by_row[rows] += weighted
+        by_mills[k] = weighted @ mills
+    return block.x @ by_row, by_mills
 
 
 def _rough_statistic(twostep: RoughTwoStep, likelihood: Estimate, errors: Floats) -> float:

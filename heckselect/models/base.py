@@ -169,7 +169,6 @@ class SelectionModel:
             build_sample, family_type=self.family_type, truncated=likelihood == "truncated"
         )
         self.dataset, self.sample = omitting_collinear(dataset, build)
-        dataset.size.refuse_beyond_memory(self.sample.layout.n_indices)
 
     @property
     def endog_names(self) -> str:

@@ -10,6 +10,7 @@ from references import MROZ_FORMULA
 from scipy import optimize, stats
 
 import heckselect as hs
+from heckselect.estimation import hausman
 from heckselect.sklearn import HeckmanClassifier, HeckmanRegressor
 
 
@@ -294,3 +295,13 @@ def test_a_walk_reaches_zero_from_a_strong_correlation():
     profile = model.fit()._inference.profile
     z = profile.statistics(np.zeros(len(profile.scales)), wald=np.zeros(len(profile.scales)))
     assert ratio > 7**2 and z[5] == pytest.approx(np.sqrt(ratio), rel=0.01)
+
+
+@pytest.mark.parametrize("n_domains", [1, 2])
+def test_one_step_from_the_likelihood_gives_a_large_samples_twostep(n_domains):
+    drawn = hs.simulate.domains(200_000, n_domains)
+    model = hs.heckman(drawn.formula, drawn.data, weights=1 + drawn.data.index % 3)
+    fit, twostep = model.fit("mle")._run, model.fit("twostep").ancillary.filter(like="lam", axis=0)
+    found = hausman._one_step(fit.sample, fit.sample.pilot, fit.estimate).lambdas
+    gaps = found * fit.sample.outcome_scale - twostep["estimate"]
+    np.testing.assert_array_less(gaps.abs(), 0.1 * twostep["std_err"])
