@@ -131,7 +131,9 @@ def test_a_dummy_that_is_never_selected(data, kind):
     for predicted in (res.predict(), res.predict(data), in_parts.predict(data)):
         np.testing.assert_allclose(predicted, expected.predict().mask(data["never"] == 1))
     assert res.get_margeff().margeff.to_dict() == pytest.approx({"x1": res.params["outcome.x1"]})
-    with pytest.raises(hs.HeckselectError, match="omitted `never.*cannot be averaged"):
+    with pytest.raises(
+        hs.HeckselectError, match="`never` is .* no selected row has.*cannot be averaged"
+    ):
         res.get_margeff("conditional")
 
 
@@ -141,6 +143,7 @@ def test_a_factor_with_one_level_on_the_selected_rows(data):
     assert res.omitted == ("outcome.g[a]",) and res.predict().isna().equals(data["g"] == "b")
 
 
+@pytest.mark.filterwarnings("ignore:An equation has . coefficients")
 def test_nested_factors_in_dask_and_in_a_large_sample():
     data = sample(60_000).assign(half=lambda d: d["k"] // 2, w=lambda d: 1 + d["x2"] ** 2)
     formula = "y ~ C(k) + C(half) + x1 | s ~ C(k) + half + z1 + x1"

@@ -44,6 +44,7 @@ def test_labels_stay_distinct(case, labels):
 
 @pytest.mark.parametrize("labels", [(LONG, LONG + 1, LONG + 2), ("AA", "Aa", "aa")])
 @pytest.mark.parametrize("convert", [pd.DataFrame.copy, partitioned])
+@pytest.mark.filterwarnings("ignore:An equation has . coefficients")
 def test_distinct_as_factors_domains_and_clusters(linear, labels, convert, tmp_path):
     def fit(data):
         options = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
