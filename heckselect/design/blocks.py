@@ -65,6 +65,16 @@ def rows_of(block: Block, kept: Booleans) -> Block:
     )
 
 
+def entry_weights(block: Block, entered: Sequence[Positions]) -> tuple[Floats, Floats]:
+    """Each selected row's weight v over these sets of rows, and v² summed over its repeats."""
+    entries = np.zeros(len(block.y))
+    for rows in entered:
+        entries[rows] += 1
+    entries = block.weigh(entries, block.selected)
+    counts = 1 if block.counts is None else np.maximum(block.counts[block.selected], 1)
+    return entries, entries**2 / counts
+
+
 def selected_rows(block: Block) -> Block:
     return rows_of(block, np.arange(len(block.positions)) < len(block.y))
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from heckselect.design.blocks import Block, Sums
+from heckselect.design.blocks import Block, Sums, entry_weights
 from heckselect.design.sample import Sample
 from heckselect.estimation.covariance import Clusters, score_variance
 from heckselect.estimation.estimate import Ancillary, bounded_ancillary
@@ -110,12 +110,8 @@ def _lost_share(sample: Sample, weight: float, *, per_membership: bool) -> float
 
 
 def _weighted_grams(per_membership: bool, block: Block) -> Sums:
-    selected, entries = block.selected, np.zeros(len(block.y))
-    for rows in block.members if per_membership else (selected,):
-        entries[rows] += 1
-    entries = block.weigh(entries, selected)
-    counts = 1 if block.counts is None else np.maximum(block.counts[selected], 1)
-    return cross(block.x * entries, block.x), cross(block.x * (entries**2 / counts), block.x)
+    weights, squares = entry_weights(block, block.members if per_membership else [block.selected])
+    return cross(block.x * weights, block.x), cross(block.x * squares, block.x)
 
 
 def _delta_sums(gamma: Floats, block: Block) -> Sums:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from heckselect.design.blocks import Block, Sums
+from heckselect.design.blocks import Block, Sums, entry_weights
 from heckselect.design.sample import Sample
 from heckselect.errors import count
 from heckselect.estimation.truncated.bounded import bounded_fits
@@ -232,9 +232,5 @@ def _information_scale(sample: Sample) -> tuple[float, float]:
 
 
 def _entries(block: Block) -> Sums:
-    entries = np.zeros(len(block.y))
-    for rows in block.members:
-        entries[rows] += 1
-    entries = block.weigh(entries)
-    counts = 1 if block.counts is None else np.maximum(block.counts, 1)
-    return entries.sum(), (entries * entries / counts).sum()
+    weights, squares = entry_weights(block, block.members)
+    return weights.sum(), squares.sum()
