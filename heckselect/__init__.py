@@ -35,8 +35,8 @@ from heckselect.models.wider import (
 from heckselect.neural.model import NeuralHeckman, heckneural
 from heckselect.results.comparison import compare
 from heckselect.results.linear import HeckmanResults
-from heckselect.results.regression_table import table
 from heckselect.results.rubin import pool
+from heckselect.results.tables.assembly import table
 from heckselect.results.treatment import TreatmentResults
 
 __all__ = [

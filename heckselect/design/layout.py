@@ -1,6 +1,6 @@
 """A model's predictors in order: where each parameter stands, and what it is called."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, groupby
@@ -347,3 +347,9 @@ class RegimeLayout(Layout):
 def tagged(name: str, *tags: str) -> str:
     """Such as `rho[A,2]`. Empty tags are left out."""
     return f"{name}[{','.join(filter(None, tags))}]" if any(tags) else name
+
+
+def regression_names(names: Collection[str]) -> list[str]:
+    """`educ` for `outcome.educ`, unless another parameter has that name, as `sigma` may."""
+    taken, shortened = set(names), (name.removeprefix("outcome.") for name in names)
+    return [name if short in taken else short for name, short in zip(names, shortened, strict=True)]

@@ -13,6 +13,7 @@ from heckselect.data.dataset import Dataset, refuse_domain_effects, warn_of_unse
 from heckselect.data.reference import refuse_stray_options
 from heckselect.data.rows import RowOptions, Treatment
 from heckselect.data.table import Table, is_dask
+from heckselect.design.layout import regression_names
 from heckselect.design.sample import Sample, build_sample
 from heckselect.design.totals import refuse_without_contrast
 from heckselect.errors import (
@@ -269,8 +270,8 @@ class SelectionModel:
 
     @property
     def exog_names(self) -> list[str]:
-        """One name per parameter."""
-        return list(self.sample.layout.names)
+        """One name per parameter, with `educ` for `outcome.educ`, as `summary_col` shows them."""
+        return regression_names(self.sample.layout.names)
 
     @property
     def data(self) -> Any:

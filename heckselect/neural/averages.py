@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.data.dataset import ByEquation, Regressors
-from heckselect.data.table import Table, is_dask
-from heckselect.design.sources import LocalRows
+from heckselect.data.table import is_dask
 from heckselect.errors import HeckselectError, check_keywords, listing, warn
 from heckselect.formula.variables import describe_variables
 from heckselect.neural import means
@@ -24,13 +23,13 @@ from heckselect.numerics.threads import numerics
 from heckselect.numerics.types import Integers
 from heckselect.postestimation.delta import Reader
 from heckselect.postestimation.effects import MarginalEffects
-from heckselect.postestimation.groups import AveragedRows, read_by
+from heckselect.postestimation.groups import AveragedRows
 from heckselect.postestimation.margins import marginal_effects
 from heckselect.postestimation.population import refuse_absent
 from heckselect.postestimation.prediction import LinearIndices
 from heckselect.postestimation.shared_text import with_shared_text
-from heckselect.results.base import SelectionResults
-from heckselect.results.rows import own_rows, subgroup_rows
+from heckselect.results.rows import AveragingResults
+from heckselect.results.tables.columns import with_origin
 
 _SHARED_KEYWORDS = ("which", "at", "by", "data", "domain", "exponentiate", "weights")
 
@@ -44,10 +43,11 @@ class CrossFitting:
     inputs: ByEquation[Regressors | Items]
 
 
-class DebiasedResults(SelectionResults):
+class DebiasedResults(AveragingResults):
     """What the held-out rows allow: averages and effects that are free of the networks' bias."""
 
     _indices: NeuralIndices
+    _has_rows = True  # a result without them has no `_cross_fitting`, and refuses first
     _cross_fitting: CrossFitting | None  # None in a loaded result, and with cov_type="none"
 
     @numerics
@@ -90,12 +90,12 @@ class DebiasedResults(SelectionResults):
             _refuse_items("`at`", debiaser)
         reader = self._reader(debiaser)
         with isolated(self._indices.device):
-            rows = self._rows_to_average(debiaser, reader, data, weights, by)
+            rows = self._rows_in_memory(reader, data, weights, by)
             table = means.average(debiaser, reader, rows, at, alpha)
         _warn_of_points(debiaser, reader, at or ())
         if table["estimate"].isna().any():
             warn("A group has no average, since none of its rows is held out or has a prediction.")
-        return table
+        return with_origin(table, self, mean_of=reader.target)
 
     @numerics
     @with_shared_text
@@ -134,7 +134,7 @@ class DebiasedResults(SelectionResults):
         debiaser = self._debiaser(which, domain, exponentiate)
         _refuse_items("An effect", debiaser)
         reader = self._reader(debiaser)
-        rows = self._rows_to_average(debiaser, reader, data, weights, by)
+        rows = self._rows_in_memory(reader, data, weights, by)
         refuse_absent(reader, rows, held=at if isinstance(at, Mapping) else ())
         with isolated(self._indices.device):
             effects = marginal_effects(
@@ -173,25 +173,14 @@ class DebiasedResults(SelectionResults):
         indices = LinearIndices(dataset.outcome.design, dataset.selection.design, none, none)
         return Reader(debiaser.target, indices, self._info.roles)
 
-    def _rows_to_average(
-        self, debiaser: Debiaser, reader: Reader, data: Any, weights: Any, by: Any
-    ) -> AveragedRows:
-        dataset, groups = debiaser.problem.dataset, read_by(by)
-        if data is None:
-            return own_rows(dataset, None, groups, weights)
+    def _rows_in_memory(self, reader: Reader, data: Any, weights: Any, by: Any) -> AveragedRows:
         if is_dask(data):
             raise HeckselectError("A network's averages need `data` in memory, not in Dask.")
-        source = self._data(data, reader.target)
-        if subgroup := subgroup_rows(dataset, source, reader, groups, weights):
-            return subgroup
-        if weights is None and self._info.weighting:
-            warn("The fit is weighted, but `data` is not. Name its weights with `weights`.")
-        if isinstance(source, Table):
-            n_rows = len(source)
-        else:
-            index = next(compress(debiaser.indices, debiaser.uses))
-            n_rows = len(valid_rows(index.bind(source, strict=True))[0])
-        return AveragedRows(LocalRows.given(source, n_rows), True, groups, weights)
+        return self._rows_to_average(reader, data, weights, by, finds_subgroups=True)
+
+    def _count_rows(self, reader: Reader, arrays: Any) -> int:
+        index = self._indices.f if reader.target.uses_outcome else self._indices.g
+        return len(valid_rows(index.bind(arrays, strict=True))[0])
 
 
 def _warn_of_points(debiaser: Debiaser, reader: Reader, held: Collection[str]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from heckselect.data.dataset import Dataset
-from heckselect.design.layout import Layout
+from heckselect.design.layout import Layout, regression_names
 from heckselect.design.totals import Sizes
 from heckselect.estimation.chi_squared import ChiSquared
 from heckselect.estimation.components import Component
@@ -92,7 +92,7 @@ class ModelInfo:
 
     @property
     def exog_names(self) -> list[str]:
-        return list(self.layout.names)
+        return regression_names(self.layout.names)
 
     @property
     def is_composite(self) -> bool:

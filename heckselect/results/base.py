@@ -26,7 +26,8 @@ from heckselect.postestimation.render import Summary
 from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.estimates import Estimates
 from heckselect.results.summary import summarize
-from heckselect.results.tables import TableProtocols, tidy
+from heckselect.results.tables.other_libraries import TableProtocols
+from heckselect.results.tidy import tidy
 from heckselect.storage.file import write
 from heckselect.storage.record import Record
 from heckselect.storage.schema import NeuralState

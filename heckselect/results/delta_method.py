@@ -8,31 +8,29 @@ from typing import Any
 
 import pandas as pd
 
-from heckselect.data.table import Table, is_dask
+from heckselect.data.table import is_dask
 from heckselect.design.sources import LocalRows
-from heckselect.errors import HeckselectError, check_keywords, warn
+from heckselect.errors import HeckselectError, check_keywords
 from heckselect.estimation.fit import Fit
 from heckselect.numerics.threads import numerics
 from heckselect.postestimation.delta import Designs, Reader
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.functions import nonlinear_combinations
-from heckselect.postestimation.groups import AveragedRows, read_by
 from heckselect.postestimation.info import LikelihoodStatistics
 from heckselect.postestimation.intervals import LazyPrediction, Prediction, predict_with_errors
 from heckselect.postestimation.margins import marginal_effects
 from heckselect.postestimation.population import average
 from heckselect.postestimation.prediction import LinearIndices, Target, predict
 from heckselect.postestimation.shared_text import with_shared_text
-from heckselect.results.base import SelectionResults
-from heckselect.results.rows import own_rows, subgroup_rows, warn_of_unmodelled_groups
+from heckselect.results.rows import AveragingResults
+from heckselect.results.tables.columns import with_origin
 from heckselect.storage.record import Record
 
 
-class LinearResults(SelectionResults):
+class LinearResults(AveragingResults):
     """What linear indices allow without the estimation data: the delta method."""
 
     _indices: LinearIndices
-    _has_rows = False
     _own_fit: Fit | None = None  # for the rows' influence on the estimates
 
     @numerics
@@ -203,8 +201,7 @@ class LinearResults(SelectionResults):
         rows = self._rows_to_average(reader, data, weights, by, finds_subgroups=True)
         fit = None if rows.is_given else self._own_fit
         table = average(reader, self._inference, rows, at, fit, alpha)
-        table.attrs["average"] = self._info.endog_names if reader.target.uses_outcome else which
-        return table
+        return with_origin(table, self, mean_of=reader.target)
 
     @numerics
     @with_shared_text
@@ -243,33 +240,8 @@ class LinearResults(SelectionResults):
             unlisted = (*panel.means, *(() if is_stated else [panel.time]))
         return Reader(target, self._indices, self._info.roles, unlisted)
 
-    def _rows_to_average(
-        self, reader: Reader, data: Any, weights: Any, by: Any, *, finds_subgroups: bool = False
-    ) -> AveragedRows:
-        groups, data = read_by(by), self._given(data)
-        if finds_subgroups:
-            warn_of_unmodelled_groups(groups, reader, self._info.selection_name)
-        if data is None:
-            return own_rows(self.model.dataset, self._partitioned, groups, weights)
-        if is_dask(data):
-            from heckselect.partitioned.source import DaskRows
-
-            return AveragedRows(DaskRows.given(data, reader.variables), True, groups, weights)
-        source = self._data(data, reader.target)
-        if finds_subgroups and self._has_rows and self._partitioned is None:
-            subgroup = subgroup_rows(self._dataset, source, reader, groups, weights)
-            if subgroup is not None:
-                return subgroup
-        if finds_subgroups and weights is None and self._info.weighting:
-            warn(
-                "The fit is weighted, but this average over `data` is not. Name their weights "
-                "with `weights`, which may be a column of ones."
-            )
-        if not isinstance(source, Table):
-            n_rows = len(Designs.bind(reader.target, self._indices, source, strict=True).valid)
-        else:
-            n_rows = len(source)
-        return AveragedRows(LocalRows.given(source, n_rows), True, groups, weights)
+    def _count_rows(self, reader: Reader, arrays: Any) -> int:
+        return len(Designs.bind(reader.target, self._indices, arrays, strict=True).valid)
 
     def _predictor(self, target: Target, *, strict: bool) -> Callable[[Any], Any]:
         x, z = self._indices.outcome_design, self._indices.selection_design

@@ -1,6 +1,7 @@
-"""Which of a fit's own rows an average is over."""
+"""Which rows an average is over."""
 
 import re
+from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,17 +9,54 @@ import pandas as pd
 
 from heckselect.data.dataset import Dataset
 from heckselect.data.rows import read_weights
-from heckselect.data.table import Table
+from heckselect.data.table import Table, is_dask
 from heckselect.design.sources import LocalRows, read_columns
 from heckselect.errors import count, listing, warn
 from heckselect.postestimation.delta import Designs, Reader
-from heckselect.postestimation.groups import AveragedRows
+from heckselect.postestimation.groups import AveragedRows, read_by
+from heckselect.results.base import SelectionResults
 
 if TYPE_CHECKING:  # it loads Dask
     from heckselect.partitioned.build import Partitioned
 
 
-def own_rows(
+class AveragingResults(SelectionResults):
+    """Results that average a prediction, over their own rows or the caller's."""
+
+    _has_rows = False
+
+    @abstractmethod
+    def _count_rows(self, reader: Reader, arrays: Any) -> int:
+        """Of new data that are no table."""
+
+    def _rows_to_average(
+        self, reader: Reader, data: Any, weights: Any, by: Any, *, finds_subgroups: bool = False
+    ) -> AveragedRows:
+        """`finds_subgroups` is for a result whose error counts the sampling of the rows."""
+        groups, data = read_by(by), self._given(data)
+        if finds_subgroups:
+            _warn_of_unmodelled_groups(groups, reader, self._info.selection_name)
+        if data is None:
+            return _own_rows(self.model.dataset, self._partitioned, groups, weights)
+        if is_dask(data):
+            from heckselect.partitioned.source import DaskRows
+
+            return AveragedRows(DaskRows.given(data, reader.variables), True, groups, weights)
+        source = self._data(data, reader.target)
+        if finds_subgroups and self._has_rows and self._partitioned is None:
+            subgroup = _subgroup_rows(self._dataset, source, reader, groups, weights)
+            if subgroup is not None:
+                return subgroup
+        if finds_subgroups and weights is None and self._info.weighting:
+            warn(
+                "The fit is weighted, but this average over `data` is not. Name their weights "
+                "with `weights`, which may be a column of ones."
+            )
+        n_rows = len(source) if isinstance(source, Table) else self._count_rows(reader, source)
+        return AveragedRows(LocalRows.given(source, n_rows), True, groups, weights)
+
+
+def _own_rows(
     dataset: Dataset, partitioned: "Partitioned | None", by: dict[str, Any], weights: Any
 ) -> AveragedRows:
     """Those that stand for the population."""
@@ -30,7 +68,7 @@ def own_rows(
     return AveragedRows(rows, False, by, weights, absent)
 
 
-def subgroup_rows(
+def _subgroup_rows(
     dataset: Dataset, given: Any, reader: Reader, by: dict[str, Any], weights: Any
 ) -> AveragedRows | None:
     """Where `given` is some of the fit's own rows, they keep their weights and the whole design.
@@ -74,7 +112,7 @@ def subgroup_rows(
     return AveragedRows(rows, False, labels_by_name, kept.fillna(0).to_numpy())
 
 
-def warn_of_unmodelled_groups(by: dict[str, Any], reader: Reader, selection: str) -> None:
+def _warn_of_unmodelled_groups(by: dict[str, Any], reader: Reader, selection: str) -> None:
     """A mean by group reads as what the data say of each, which the model may not have asked."""
     known = {*reader.regressors, *re.findall(r"\w+", selection), selection}
     if names := [name for name, own in by.items() if isinstance(own, str) and name not in known]:

@@ -30,6 +30,7 @@ from heckselect.results.linear import HeckmanResults
 from heckselect.results.loaded import LoadedResults
 from heckselect.results.regime import RegimeResults
 from heckselect.results.replicate import ReplicateResults
+from heckselect.results.tables.columns import with_origin
 
 
 class TreatmentMethods(LinearResults):
@@ -86,10 +87,10 @@ class TreatmentMethods(LinearResults):
                 tables.append(difference.average(rows, effect, alpha))
         table = pd.concat(tables)
         if table.index.nlevels == 1:
-            return table.reindex(list(EFFECTS))
+            return with_origin(table.reindex(list(EFFECTS)), self)
         groups = tables[0].index.to_frame(index=False).iloc[:, :-1]
         every = groups.merge(pd.DataFrame({table.index.names[-1]: list(EFFECTS)}), how="cross")
-        return table.reindex(pd.MultiIndex.from_frame(every))
+        return with_origin(table.reindex(pd.MultiIndex.from_frame(every)), self)
 
     @numerics
     @with_shared_text
@@ -135,7 +136,7 @@ class TreatmentMethods(LinearResults):
         difference, rows = self._difference(
             self._regimes[1], "expected", exponentiate, data, weights, by
         )
-        return difference.marginal(rows, resistance, alpha)
+        return with_origin(difference.marginal(rows, resistance, alpha), self)
 
     @with_shared_text
     def predict(  # type: ignore[override]
@@ -256,7 +257,9 @@ class TreatmentMethods(LinearResults):
             self._regime(which, own, treated).average(which, *args, **options) for own in (0, 1)
         ]
         table = pd.concat(both, keys=(0, 1), names=["treatment"])
-        return table.droplevel(1) if table.index.names[1:] == [None] else table
+        table = table.droplevel(1) if table.index.names[1:] == [None] else table
+        target = self._target(which, None, options.get("exponentiate", False))
+        return with_origin(table, self, mean_of=replace(target, layout=self._parameters.layout))
 
     @with_shared_text
     def summary(

@@ -16,8 +16,8 @@ from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.intervals import Prediction
 from heckselect.postestimation.profile import Profile
 from heckselect.postestimation.render import Summary
-from heckselect.results.regression_table import RegressionTable
 from heckselect.results.rubin import Combined
+from heckselect.results.tables.formats import RegressionTable
 
 # The user receives these, and never calls their constructors.
 RETURNED = [hs.HeckmanResults, NeuralResults, Diagnostics, MarginalEffects]

@@ -82,7 +82,9 @@ def test_every_format_keeps_text_as_text(fits, tmp_path):
     latex = (tmp_path / "t.tex").read_text()
     assert latex.count(r"=a\&b\_\%\textless{}i\textgreater{}\$") == 4
     assert latex.isascii() and "0.109$^{***}$" in latex and r"$\lambda$" in latex
-    (in_word,) = docx.Document(tmp_path / "t.docx").tables
+    document = docx.Document(tmp_path / "t.docx")
+    (in_word,) = document.tables
+    assert document.paragraphs[0].text == ODD
     assert [ODD, "0.109***\n(0.016)"] in [[c.text for c in own.cells] for own in in_word.rows]
     sheet = openpyxl.load_workbook(tmp_path / "t.xlsx").active
     assert (ODD, "0.109***") in sheet.values and sheet["A1"].data_type == "s"
@@ -114,6 +116,51 @@ def test_a_panel_with_an_instrument_averages_and_a_long_table():
     assert "longtable" in table.as_latex() and "tabular" not in table.as_latex()
 
 
+def test_labels_reach_dummies_interactions_groups_and_outcomes(mroz):
+    data = mroz.assign(
+        town=np.where(mroz["city"], "yes", "no"), old=np.where(mroz.age > 45, "yes", "no")
+    )
+    res = hs.heckman(
+        "lwage ~ educ * C(town) + old | inlf ~ educ + town + old + kidslt6", data
+    ).fit()
+    labels = {"town": "Town", "educ": "School", "lwage": "Wage", "Selection equation": "Work"}
+    table = hs.table([res, res.average(by="town"), res.average(by="old")], labels=labels)
+    assert row(table, "", "School x Town: yes")[0] and row(table, "Work", "Town: yes")[0]
+    assert row(table, "", "old[T.yes]")[0]
+    assert list(map(bool, row(table, "", "Town = yes"))) == [False, True, False]
+    assert list(map(bool, row(table, "", "old = yes"))) == [False, False, True]
+    assert {outcome for _, outcome in table.as_frame()} == {"Wage"}
+
+
+def test_averages_and_effects_name_their_fit(tmp_path):
+    drawn = hs.simulate.treatment(1000)
+    res = hs.hecktreat(drawn.formula, drawn.data).fit(cov_type="HC0")
+    res.average().to_parquet(tmp_path / "means")
+    means = pd.read_parquet(tmp_path / "means")
+    table = hs.table([means, res.average(treatment=1), res.treatment_effects()])
+    assert row(table, "Fit", "Observations") == ["1,000"] * 3
+    assert row(table, "Fit", "Standard errors") == ["robust"] * 3
+    assert row(table, "Fit", "Mean of") == ["population", "population with treatment=1", ""]
+    assert row(table, "", "All")[1] == row(table, "", "treatment = 1")[0]
+    assert row(table, "", "All")[1] == f"{means['estimate'][1]:.3f}"
+
+
+def test_a_negative_binomials_alpha_has_one_row():
+    drawn = hs.simulate.domains(1000, outcome="negbin")
+    plain = smf.negativebinomial("y ~ x1", drawn.data).fit(disp=False)
+    res = hs.hecknegbin(drawn.formula, drawn.data).fit("mle")
+    expected = [f"{own.params['alpha']:.3f}" for own in (plain, res)]
+    assert row(hs.table([plain, res]), "Errors", "alpha") == expected
+
+
+def test_a_regressor_named_sigma_keeps_its_own_row(mroz):
+    res = hs.heckman(
+        "lwage ~ sigma | inlf ~ sigma + age + kidslt6", mroz.eval("sigma = educ")
+    ).fit()
+    assert res.model.exog_names[:2] == ["Intercept", "outcome.sigma"]
+    assert res.tabular().params.index.is_unique
+
+
 def test_refusals(fits, tmp_path):
     for call, message in (
         (lambda: hs.table([fits["Heckman"].model]), r"Call fit\(\) on"),
@@ -135,13 +182,14 @@ def test_other_libraries_tables(fits, tmp_path):
     fits["Heckman"].save(tmp_path / "m")
     both = [fits["OLS"], hs.load(tmp_path / "m")]
     for text in (
+        str(summary_col(both, stars=True, float_format="%.3f")),
         str(summary_col([both[0], both[1].tabular()], stars=True, float_format="%.3f")),
         Stargazer(both).render_latex(),
-        ETable([both[0], both[1].tabular()], coef_fmt="b* (se)").make(type="tex"),
+        ETable(both, coef_fmt="b* (se)").make(type="tex"),
     ):
         assert re.search(r"\n ?educ\b[^\n]*0\.107[^\n]*0\.109", text)
         assert "lambda" in text and "*" not in re.search(r"sigma[^\n]*0\.664[^\n]*", text)[0]
-    assert "outcome.educ" in str(summary_col([both[1]]))
+    assert re.search(r"lambda +0\.0323 \(0\.1336\)", str(summary_col(list(fits.values()))))
     tidy = fits["Heckman"].tidy()
     assert tidy.loc["selection.age", "equation":"domain"].tolist() == ["selection", "inlf"]
     np.testing.assert_allclose(tidy["std_err"][:-1], fits["Heckman"].bse)

@@ -157,7 +157,7 @@ def test_ways_to_write_the_treatment():
     ):
         assert_same_fit(model("treatment", data, formula).fit(), res)
     names = model("treatment", data, "y ~ d * g + x1 + x1:d | d ~ x1 + z1").exog_names
-    assert {"outcome.d", "outcome.d:g[T.b]", "outcome.x1:d"} < set(names)
+    assert {"d", "d:g[T.b]", "x1:d"} < set(names)
 
 
 def test_a_factor_with_many_levels_matches_its_dummies():

@@ -1,40 +1,16 @@
 """A fit as other libraries' tables need it."""
 
-import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.abc import MetaPathFinder
 from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 
-from heckselect.families.predictors import Role
-from heckselect.postestimation.inference import Parameters
-
-
-def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
-    layout, family = parameters.layout, parameters.layout.family
-    equations = {
-        Role.OUTCOME: "outcome",
-        Role.SELECTION: "selection",
-        Role.SHARED: "threshold" if family.replaces_intercept else "scale",
-        Role.DEPENDENCE: "correlation" if family.has_distribution else "mills",
-    }
-    rows = []
-    for own in layout.predictors:
-        domain = None if own.domain is None else layout.domains[own.domain]
-        terms = (own.name,) if own.design is None else own.columns
-        equation = equations[own.role] if own.design is None else own.name
-        rows += [(equation, domain, own.label or None, term) for term in terms]
-    if family.derived_name:
-        equation = "correlation" if family.derived_is_dependence else "mills"
-        levels = family.index_labels if family.n_regimes > 1 else (None,)
-        owners = itertools.product(layout.domains, levels)
-        rows += [(equation, domain, level, family.derived_name) for domain, level in owners]
-    table = parameters.table(alpha).rename_axis("parameter")
-    return pd.DataFrame(rows, table.index, ["equation", "domain", "level", "term"]).join(table)
+from heckselect.design.layout import regression_names
 
 
 @dataclass(frozen=True)
@@ -46,7 +22,8 @@ class Tabular:
     nobs: int
 
     def _table(self, alpha: float = 0.05) -> pd.DataFrame:
-        return self._tidy(alpha).rename(index=lambda name: name.removeprefix("outcome."))
+        table = self._tidy(alpha)
+        return table.set_axis(pd.Index(regression_names(table.index), name=table.index.name))
 
     params = property(lambda self: self._table()["estimate"])
     bse = property(lambda self: self._table()["std_err"])
@@ -65,7 +42,7 @@ class TableProtocols:
     """What other libraries' tables look for on a result."""
 
     def tabular(self: Any) -> Tabular:
-        """The fit for `summary_col` or maketables, so that its rows line up with a regression's.
+        """The fit for other libraries' tables, with a regression's names and with λ.
 
         Returns
         -------
@@ -74,16 +51,45 @@ class TableProtocols:
         """
         return Tabular(self.tidy, self.model.endog_names, self.nobs)
 
+    @property
+    def default_model_infos(self: Any) -> dict[str, Callable[[Any], str]]:
+        """The rows that `summary_col` adds below `params`: each λ, with its standard error."""
+        derived = self.ancillary.drop(self.params.index, errors="ignore")
+        return {name: partial(_with_error, row) for name, row in derived.iterrows()}
 
-class _StargazerWatch(MetaPathFinder):
-    """Registers the results when stargazer loads its own translators. It finds no module itself.
 
-    stargazer knows only the classes in its registry, and importing it would take a second.
+def _with_error(row: pd.Series, _: object) -> str:
+    return f"{row['estimate']:.4f} ({row['std_err']:.4f})"
+
+
+class _ImportWatch(MetaPathFinder):
+    """Registers the results with a table library as it loads. It finds no module itself.
+
+    These libraries go by their registries, and importing one would take a second.
     """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name.startswith("stargazer.translators."):
             _register_with_stargazer()
+        elif name.startswith("maketables."):
+            _register_with_maketables()
+
+
+def _register_with_maketables() -> None:
+    """It must come first, since the extractor for statsmodels takes anything with `params`."""
+    extractors = sys.modules.get("maketables.extractors")
+    registry = getattr(extractors, "_EXTRACTOR_REGISTRY", None)  # filled late in its import
+    if not registry or type(registry[0]).__module__ == __name__:
+        return
+
+    class Extractor(extractors.StatsmodelsExtractor):  # type: ignore[name-defined]
+        def can_handle(self, model: object) -> bool:
+            return isinstance(model, TableProtocols)
+
+        def coef_table(self, model: TableProtocols) -> pd.DataFrame:
+            return super().coef_table(model.tabular())
+
+    registry.insert(0, Extractor())
 
 
 def _register_with_stargazer() -> None:
@@ -115,5 +121,6 @@ def _for_stargazer(res: Any) -> dict[str, Any]:
     }
 
 
-_register_with_stargazer()  # if it has been imported already
-sys.meta_path.insert(0, _StargazerWatch())
+_register_with_stargazer()  # if they have been imported already
+_register_with_maketables()
+sys.meta_path.insert(0, _ImportWatch())

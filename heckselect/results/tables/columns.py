@@ -1,7 +1,7 @@
 """Whatever `table` is given, as columns of estimates."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from heckselect.design.layout import tagged
 from heckselect.errors import HeckselectError
 from heckselect.postestimation.effects import MarginalEffects
+from heckselect.postestimation.prediction import Target
 from heckselect.postestimation.treatment_effects import EFFECTS
 from heckselect.postestimation.wald import no_selection_test
 from heckselect.results.base import SelectionResults
@@ -18,6 +19,7 @@ MAIN, ERRORS, TREATMENT_EFFECTS = "", "Errors", "Treatment effects"
 _NUMBERS = ["estimate", "std_err", "pvalue", "lower", "upper"]
 _METHODS = {"mle": "ML", "twostep": "two-step"}
 _COVARIANCES = {"nonrobust": "model", "HC0": "robust", "cluster": "clustered", "opg": "OPG"}
+_ORIGIN = "heckselect"  # a key in a data frame's `attrs`
 
 
 class Entry(NamedTuple):
@@ -38,20 +40,34 @@ class Column(NamedTuple):
     part: str = ""  # the regime or class, where a fit has a column for each
 
 
+def with_origin(
+    estimates: pd.DataFrame, res: SelectionResults, *, mean_of: Target | None = None
+) -> pd.DataFrame:
+    """Averages or treatment effects, noted with what a table says of their fit."""
+    title, facts = res._info.endog_names, dict(_fit_facts(res))
+    if mean_of is not None:
+        title = title if mean_of.uses_outcome else res._info.selection_name
+        facts["Mean of"] = _prediction_name(mean_of.description)
+    # Plain values only, since pandas writes them into Parquet files.
+    origin = {"title": title, "facts": facts, "alerts": list(res._fit_info.alerts)}
+    estimates.attrs[_ORIGIN] = origin
+    return estimates
+
+
+def _prediction_name(description: str) -> str:
+    return description.removeprefix("the ").replace(" prediction", "")
+
+
 def columns_of(source: Any) -> list[Column]:
     """One, or one for each regime or class."""
     if isinstance(source, SelectionResults):
         return _of_fit(source)
     if isinstance(source, MarginalEffects):
         column, summary = _of_estimates("effects", source.summary_frame()), source.summary()
-        what = dict(summary.left)["On:"].removeprefix("the ").replace(" prediction", "")
+        what = _prediction_name(dict(summary.left)["On:"])
         return [column._replace(facts={"Effect on": what}, alerts=summary.alerts)]
     if isinstance(source, pd.DataFrame) and set(_NUMBERS) <= set(source):
-        if "average" not in source.attrs:
-            return [_of_estimates("", source)]
-        # That a mean is not 0 is no finding, so it gets no stars.
-        column = _of_estimates(source.attrs["average"], source.assign(pvalue=math.nan))
-        return [column]
+        return [_of_frame(source)]
     if hasattr(source, "margeff_se"):  # statsmodels'
         table = source.summary_frame().iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
         return [_of_estimates("effects", table)]
@@ -104,7 +120,7 @@ def _equation_title(equation: str, domain: str, is_treatment: bool) -> str:
     return f"{name[0].upper()}{name[1:]} equation{f': {domain}' if domain else ''}"
 
 
-def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
+def _fit_facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
     yield "Observations", f"{res.nobs:,}"
     yield "Treated" if res._parameters.layout.is_treatment else "Selected", f"{res.nobs_selected:,}"
     info = res._info
@@ -116,6 +132,11 @@ def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
         "Standard errors",
         "corrected" if is_corrected else _COVARIANCES.get(res.cov_type, res.cov_type),
     )
+
+
+def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
+    yield from _fit_facts(res)
+    info = res._info
     if res.method == "mle":
         yield f"Log {'pseudo' if info.is_composite else ''}likelihood", f"{res.llf:,.1f}"
     if _has_many_probits(res):
@@ -135,23 +156,35 @@ def _has_many_probits(res: SelectionResults) -> bool:
     return res._info.panel is not None and res._parameters.layout.has_dependence_equation
 
 
-def _of_estimates(title: str, table: pd.DataFrame) -> Column:
+def _of_frame(estimates: pd.DataFrame) -> Column:
+    if (origin := estimates.attrs.get(_ORIGIN)) is None:
+        return _of_estimates("", estimates)
+    are_means = "Mean of" in origin["facts"]
+    if are_means:  # that a mean is not 0 is no finding, so it gets no stars
+        estimates = estimates.assign(pvalue=math.nan)
+        if estimates.index.names == [None] and len(estimates) == 1:
+            estimates = estimates.set_axis(["All"])
+    column = _of_estimates(origin["title"], estimates, are_rows_levels=are_means)
+    return column._replace(facts=origin["facts"], alerts=tuple(origin["alerts"]))
+
+
+def _of_estimates(title: str, table: pd.DataFrame, *, are_rows_levels: bool = False) -> Column:
     """The last level of the index names a row, and any others its group."""
-    entries = []
+    entries, (*grouping, variable) = [], table.index.names
     for key, *numbers in table[_NUMBERS].itertuples():
         keys = key if isinstance(key, tuple) else (key,)
         *levels, name = ("missing" if pd.isna(own) else own for own in keys)
-        pairs = zip(table.index.names, levels, strict=False)
-        group = ", ".join(f"{what} = {level}" if what else str(level) for what, level in pairs)
+        group = ", ".join(_level(*pair) for pair in zip(grouping, levels, strict=False))
         if not group and name in EFFECTS:
             group = TREATMENT_EFFECTS
-        label = f"{table.index.names[-1]} = {name}" if _needs_its_name(table, name) else str(name)
-        entries.append(Entry(group, label, *numbers))
+        # A bare "yes" would share its row with another variable's.
+        is_level = are_rows_levels or not isinstance(name, str)
+        entries.append(Entry(group, _level(variable if is_level else None, name), *numbers))
     return Column(title, entries, {})
 
 
-def _needs_its_name(table: pd.DataFrame, label: object) -> bool:
-    return table.index.names[-1] is not None and not isinstance(label, str)
+def _level(variable: Hashable, level: object) -> str:
+    return str(level) if variable is None else f"{variable} = {level}"
 
 
 def _of_other_fit(res: Any) -> Column:
@@ -167,6 +200,8 @@ def _of_other_fit(res: Any) -> Column:
         numbers = res.params, errors, res.pvalues, *np.asarray(res.conf_int()).T
     rows = zip(names, *numbers, strict=True)
     entries = [Entry(MAIN, str(name).removeprefix("outcome."), *own) for name, *own in rows]
+    if type(model).__name__.startswith("NegativeBinomial") and entries[-1].name == "alpha":
+        entries[-1] = entries[-1]._replace(group=ERRORS, pvalue=math.nan)  # beside hecknegbin's
     facts = {"Observations": f"{res.nobs:,.0f}"} if hasattr(res, "nobs") else {}
     if model is not None:
         facts["Method"] = type(model).__name__

@@ -1,0 +1,1 @@
+"""Fits side by side, in our own table and in other libraries'."""
