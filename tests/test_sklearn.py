@@ -7,16 +7,21 @@ import sklearn
 from scipy.stats import multivariate_normal, norm
 from sklearn import metrics
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import StackingClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import (
+    FixedThresholdClassifier,
     GridSearchCV,
     GroupKFold,
     KFold,
     LeaveOneGroupOut,
     RandomizedSearchCV,
     StratifiedKFold,
+    TunedThresholdClassifierCV,
     cross_val_predict,
     cross_val_score,
     cross_validate,
@@ -394,6 +399,39 @@ def test_cross_val_predict_makes_no_class_of_a_filler():
             cross_val_predict(model, X, outcome, params=params, **call)
     with pytest.raises(hs.HeckselectError, match="would merge the domains"):
         cross_val_predict(model, X, data.y, groups=sites(data), cv=LeaveOneGroupOut())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        CalibratedClassifierCV,
+        lambda model: CalibratedClassifierCV(make_pipeline(StandardScaler(), model), n_jobs=2),
+        TunedThresholdClassifierCV,
+        lambda model: StackingClassifier([("heckman", model)]),
+        RFECV,
+    ],
+)
+def test_no_wrapper_learns_from_the_fillers(routing, wrap):
+    _, X, y, seen, model = draw("binary")
+    with pytest.raises(hs.HeckselectError, match="would take the fillers for outcomes and undo"):
+        wrap(model).fit(X, y, selected=seen)
+
+
+def test_a_fixed_threshold_keeps_the_correction(routing):
+    _, X, y, seen, model = draw("binary")
+    wrapped = FixedThresholdClassifier(model, threshold=0.3).fit(X, y, selected=seen)
+    risk = model.fit(X, y, selected=seen).predict_proba(X)[:, 1]
+    np.testing.assert_array_equal(wrapped.predict(X), risk >= 0.3)
+
+
+def test_an_unreadable_column_is_named():
+    data, X, _, _, model = draw()
+    with pytest.raises(hs.HeckselectError, match="`town` in X is not numeric"):
+        model.fit(X.assign(town="a"), data.y)
+    with pytest.raises(hs.HeckselectError, match="NaN in `x2`"):
+        model.fit(X.assign(x2=X["x2"].shift()), data.y)
+    typed = model.fit(X.astype({"x1": object, "x2": "Float64"}), data.y).coef_
+    np.testing.assert_allclose(typed, model.fit(X, data.y).coef_)
 
 
 def test_no_call_gives_another_model():

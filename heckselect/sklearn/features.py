@@ -29,9 +29,28 @@ def read_features(estimator: BaseEstimator, X: ArrayLike, *, is_fit: bool) -> Fl
     least_rows = 2 if is_fit else 1
     values = _plain_floats(X)
     if values is None or len(values) < least_rows:
+        if isinstance(X, pd.DataFrame):
+            _refuse_unreadable_columns(X)
         return validate_data(estimator, X, reset=is_fit, dtype=float, ensure_min_samples=least_rows)
     validate_data(estimator, X, reset=is_fit, skip_check_array=True)
     return values
+
+
+def _refuse_unreadable_columns(X: pd.DataFrame) -> None:
+    """scikit-learn's own messages name no column."""
+    if incomplete := X.columns[X.isna().any()].tolist():
+        raise HeckselectError(
+            f"X has NaN in {listing(incomplete)}. Remove those rows, or put an imputer before the "
+            "estimator in a pipeline."
+        )
+    for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
+        try:
+            column.to_numpy(float)
+        except (TypeError, ValueError):
+            raise HeckselectError(
+                f"`{name}` in X is not numeric. Put an encoder, such as OneHotEncoder, before the "
+                "estimator in a pipeline."
+            ) from None
 
 
 def _plain_floats(X: ArrayLike) -> Floats | None:

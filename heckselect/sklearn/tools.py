@@ -33,6 +33,15 @@ _TOOLS = (
     "validation_curve",
     "permutation_test_score",
 )
+_TOOL_MODULES = "sklearn.model_selection._search", "sklearn.model_selection._validation"
+_LEARN_FROM_Y = {
+    "CalibratedClassifierCV",
+    "RANSACRegressor",
+    "RFECV",
+    "StackingClassifier",
+    "StackingRegressor",
+    "TunedThresholdClassifierCV",
+}
 _TURN_ROUTING_ON = "Call sklearn.set_config(enable_metadata_routing=True)"
 
 
@@ -73,14 +82,32 @@ class ToolCall:
 
 
 def check_calling_tool() -> None:
-    """Check the arguments of the nearest tool of `sklearn.model_selection` on the stack, if any."""
-    frame = inspect.currentframe()
+    """Check the arguments of scikit-learn's tools and wrappers on the stack, if there are any."""
+    nearest_tool, frame = None, inspect.currentframe()
     while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if frame.f_code.co_name in _TOOLS and module.startswith("sklearn.model_selection."):
-            _check(ToolCall.of(frame))
-            return
+        function, module = frame.f_code.co_name, frame.f_globals.get("__name__", "")
+        if module.startswith("sklearn."):
+            if function == "fit":
+                _refuse_learning_from_fillers(frame)
+            if function in _TOOLS and module.startswith(_TOOL_MODULES):
+                nearest_tool = nearest_tool or frame
         frame = frame.f_back
+    if nearest_tool is not None:
+        _check(ToolCall.of(nearest_tool))
+
+
+def _refuse_learning_from_fillers(fit: FrameType) -> None:
+    arguments = inspect.getargvalues(fit)
+    wrapper = arguments.locals.get("self")
+    if _LEARN_FROM_Y.isdisjoint(kind.__name__ for kind in type(wrapper).__mro__):
+        return
+    keywords = arguments.locals[arguments.keywords] if arguments.keywords else {}
+    if any(name.split("__")[-1] == "selected" for name in keywords):
+        raise HeckselectError(
+            f"{type(wrapper).__name__} learns from y on every row, so it would take the fillers "
+            "for outcomes and undo the correction. Use the Heckman estimator by itself, in a "
+            "pipeline or in a search."
+        )
 
 
 def _check(call: ToolCall) -> None:

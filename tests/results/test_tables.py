@@ -65,6 +65,16 @@ def test_regimes_classes_domains_and_effects():
     assert row(table, "Selection equation: s2", "z1")[0] == f"{res.params['selection[s2].z1']:.3f}"
 
 
+def test_a_factors_effects_share_its_dummies_rows(mroz):
+    data = mroz.assign(town=mroz["city"] == 1, g=mroz["age"] // 15)
+    res = hs.heckman("lwage ~ town + C(g) | inlf ~ educ + kidslt6", data).fit()
+    other_base = smf.ols("lwage ~ C(g, Treatment(3))", data).fit()
+    table = hs.table([res, res.get_margeff(), other_base], stars=[])
+    for dummy in ("town[T.True]", "C(g)[T.3]", "C(g)[T.4]"):
+        expected = f"{res.params['outcome.' + dummy]:.3f}"
+        assert row(table, "", dummy) == [expected, expected, ""]
+
+
 def test_dummies_can_be_hidden(mroz):
     res = hs.heckman("lwage ~ educ + C(age // 2) + C(city) | inlf ~ educ + kidslt6", mroz).fit()
     assert row(hs.table([res]), "", "C(age // 2)") == ["yes"]

@@ -89,7 +89,7 @@ def table(
 
     def cells_of(group: str, name: str) -> list[Cell]:
         row = Row(group, name, [Cell()] * len(columns), is_symbol=group == ERRORS)
-        return by_key.setdefault((group, frozenset(parts_of(name))), row).cells
+        return by_key.setdefault((group, _identity(name)), row).cells
 
     for j, column in enumerate(columns):
         for entry in column.entries:
@@ -112,6 +112,15 @@ def table(
     for alert, name in alerts.items():
         warn(f"Column {name} of the table: {alert}")
     return RegressionTable(caption, note, headings, rows)
+
+
+def _identity(column: str) -> frozenset[Part]:
+    """One key for `a:b` and `b:a`, for `C(g)[T.2]` and `g[T.2]`, and for `d[T.True]` and `d`."""
+    parts = set()
+    for code, level in parts_of(column):
+        name = re.sub(r"^C\((\w+)\)$", r"\1", code) if level else code
+        parts.add(Part(name, "" if level == "[T.True]" else level))
+    return frozenset(parts)
 
 
 def _read(fits: Any) -> tuple[list[Heading], list[Column]]:

@@ -63,9 +63,7 @@ def columns_of(source: Any) -> list[Column]:
     if isinstance(source, SelectionResults):
         return _of_fit(source)
     if isinstance(source, MarginalEffects):
-        column, summary = _of_estimates("effects", source.summary_frame()), source.summary()
-        what = _prediction_name(dict(summary.left)["On:"])
-        return [column._replace(facts={"Effect on": what}, alerts=summary.alerts)]
+        return [_of_effects(source)]
     if isinstance(source, pd.DataFrame) and set(_NUMBERS) <= set(source):
         return [_of_frame(source)]
     if hasattr(source, "margeff_se"):  # statsmodels'
@@ -154,6 +152,19 @@ def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
 def _has_many_probits(res: SelectionResults) -> bool:
     """A panel's, one for each period. Their coefficients and λs would fill pages."""
     return res._info.panel is not None and res._parameters.layout.has_dependence_equation
+
+
+def _of_effects(effects: MarginalEffects) -> Column:
+    """A change from a factor's first level takes the name of that level's dummy."""
+    as_dummies = {
+        name: name.replace("[", "[T.", 1)
+        for name, kind in effects.kinds.items()
+        if kind.startswith("from ")
+    }
+    estimates, summary = effects.summary_frame(), effects.summary()
+    estimates = estimates.rename(index=as_dummies, level="variable")
+    facts = {"Effect on": _prediction_name(dict(summary.left)["On:"])}
+    return _of_estimates("effects", estimates)._replace(facts=facts, alerts=summary.alerts)
 
 
 def _of_frame(estimates: pd.DataFrame) -> Column:

@@ -14,7 +14,8 @@ from heckselect.errors import HeckselectError, import_extra, listing
 from heckselect.postestimation.render import Section, Summary, latex_text
 
 FACTS = "Fit"  # the last group of rows
-_WIDE, _LINES_PER_PAGE, _LONGEST_HEADING = 6, 38, 11
+_LINES_PER_PAGE, _LONGEST_HEADING = 43, 11
+_CHARACTERS_PER_LINE = {r"\small": 72, r"\footnotesize": 79}  # in LaTeX's article class
 _GREEK = re.compile(r"^(sigma|rho|lambda|tau|theta|alpha)(?=$|\W)")
 _FORMATS = (".txt", ".html", ".tex", ".docx", ".xlsx")
 
@@ -78,14 +79,18 @@ class RegressionTable:
 
     def as_latex(self) -> str:
         """LaTeX that needs the packages booktabs, longtable, makecell and threeparttable."""
-        size = r"\small" if len(self._headings) <= _WIDE else r"\scriptsize"
+        frame = self.as_frame()
+        width = frame.droplevel(0).reset_index().map(len).max().sum() + len(self._headings)
+        sizes = (size for size, most in _CHARACTERS_PER_LINE.items() if width <= most)
+        size = next(sizes, r"\scriptsize")
+        height = len(frame) + 2 * len({row.group for row in self._rows})
         style = {
             "tab_width": None,
             "group_intro": size + r"\centering",
             "data_addlinespace": "0.2ex",
         }
         latex = str(self._typeset(is_latex=True).make(type="tex", tex_style=style))
-        return latex if len(self.as_frame()) <= _LINES_PER_PAGE else self._across_pages(latex, size)
+        return latex if height <= _LINES_PER_PAGE else self._across_pages(latex, size)
 
     def _across_pages(self, latex: str, size: str) -> str:
         """maketables writes a float, which would run off the page."""
@@ -121,7 +126,7 @@ class RegressionTable:
             Path(path).write_text(write() + "\n", encoding="utf-8")
 
     def _save_document(self, path: str | PathLike[str]) -> None:
-        document = self._typeset().make(type="docx")
+        document = self._typeset().make(type="docx", docx_style={"first_col_width": "1.9in"})
         if self.caption:  # maketables puts "Table" and an empty number before it
             *numbering, words = document.paragraphs[0].runs
             for run in numbering:
