@@ -20,6 +20,11 @@ from heckselect.numerics.orthant import (
     selected_choice_probabilities,
 )
 from heckselect.numerics.quadrature import constant
+from heckselect.numerics.trivariate import (
+    STRONGEST,
+    log_three_class_orthant,
+    selected_three_class_probabilities,
+)
 from heckselect.numerics.types import Array, Floats, Namespace
 
 MOST_CLASSES = 5000
@@ -94,7 +99,12 @@ class Multinomial(Family):
         d = _gaps(xp.concat((xp.zeros_like(tau), f), axis=1), place, xp)[0]
         r, own = _gaps(_spread(n, xp), place, xp)
         grid = choose_grid(others + 1, tau, self.resolution, xp)
-        value, *derivatives = log_orthant(d, r, g, own, grid, order, xp)
+        if xp is NUMPY and self._is_trivariate(np.sqrt(np.max(1 - tau * tau, initial=0))):
+            value, *derivatives = log_three_class_orthant(
+                d, r, g, own, grid, self.resolution, order
+            )
+        else:
+            value, *derivatives = log_orthant(d, r, g, own, grid, order, xp)
         if order == 0:
             return RowTerms(value)
 
@@ -120,6 +130,10 @@ class Multinomial(Family):
         second[-others:, -others:] += half + xp.permute_dims(half, (1, 0, 2)) + eye * diagonal
         upper = xp.concat([second[row, row:] for row in range(2 * others + 1)])
         return RowTerms(value, first.T, upper)
+
+    def _is_trivariate(self, strength: float) -> bool:
+        """Three classes have a rule of their own, which is several times as fast."""
+        return len(self.levels) == 3 and strength <= STRONGEST
 
     def _binary_rows(
         self, y: Array, f: Array, g: Array, shared: Array, a: Array, order: int, xp: Namespace
@@ -171,6 +185,8 @@ class Multinomial(Family):
             event = Binary().conditional(SQRT_HALF * f, g, shared, rho / SQRT_HALF)
             return np.vstack((1 - event, event))
         f = np.pad(f, ((1, 0), (0, 0)))
+        if self._is_trivariate(self.strength(rho)):
+            return selected_three_class_probabilities(f, g, _with_base(rho), self.resolution)
         return selected_choice_probabilities(f, g, _with_base(rho), self.resolution)
 
 

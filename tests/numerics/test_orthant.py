@@ -10,7 +10,7 @@ from heckselect.families.multinomial import Multinomial
 from heckselect.numerics.bivariate import log_bivariate_cdf
 from heckselect.numerics.complex_normal import complex_cdf
 from heckselect.numerics.normal import NUMPY
-from heckselect.numerics.orthant import choose_grid, log_orthant
+from heckselect.numerics.orthant import choose_grid, log_orthant, selected_choice_probabilities
 
 NONE = np.zeros(0)
 
@@ -78,6 +78,21 @@ def test_more_nodes_change_nothing(classes, strength, spread):
     finer = Multinomial(outcome.levels, resolution=2).rows(*arguments, 2)
     for found, exact in zip(outcome.rows(*arguments, 2), finer, strict=True):
         np.testing.assert_allclose(found, exact, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1, 4])
+@pytest.mark.parametrize("strength", [0.0, 0.5, 0.9, 0.99])
+def test_the_rule_for_three_classes_matches_the_general_one(strength, spread, monkeypatch):
+    outcome, arguments, rho = draw(3, strength, rows=100, spread=spread)
+    _, f, g, *_ = arguments
+    found, conditional = outcome.rows(*arguments, 2), outcome.conditional(f, g, NONE, rho[1:])
+    exact = selected_choice_probabilities(np.pad(f, ((1, 0), (0, 0))), g, rho, resolution=2)
+    np.testing.assert_allclose(conditional, exact, rtol=0, atol=1e-6)
+    monkeypatch.setattr("heckselect.families.multinomial.STRONGEST", -1)
+    general = Multinomial(outcome.levels, resolution=2).rows(*arguments, 2)
+    np.testing.assert_allclose(found.value, general.value, rtol=0, atol=1e-6)
+    for own, expected in zip(found, general, strict=True):
+        np.testing.assert_allclose(own, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("strength", [0.995, 0.999999])
