@@ -188,22 +188,26 @@ class Debiaser:
     def _predict(self, model: FoldModel, end: End, shares: Floats) -> tuple[Floats, Floats]:
         """One fold's predictions times the end's factor, and the gradient of their mean."""
         layout, units = model.layout, self.problem.outcome
-        x, z = (
-            np.zeros((len(own.matrix), len(shares)))
+        # The columns are linear in the features, so only the indices need a value on each row.
+        to_x, to_z = (own.matrix for own in model.columns)
+        of_f, of_g = (
+            np.zeros((own.matrix.shape[1], len(shares)))
             if batch is None
-            else own.matrix @ _features(index, batch, model.fold)
+            else _features(index, batch, model.fold)
             for own, index, batch in zip(model.columns, self.indices, end.inputs, strict=True)
         )
-        f, by_domain, gradients = units.center + units.spread * x[: layout.n_indices], [], []
+        f = units.center + units.spread * to_x[: layout.n_indices] @ of_f
+        by_domain, gradients = [], []
         for k in self.target.domains:
             prediction = DomainPrediction(self.target, self.parameters, k)
-            values, slopes = prediction.with_gradient(np.vstack((f, z[k])))
+            values, slopes = prediction.with_gradient(np.vstack((f, to_z[k] @ of_g)))
             gradient = np.zeros((len(values), layout.size))
             # The slopes are in each f, in g, and then in the shared parameters and ρ_k.
             by_f, (by_g,), by_rest = np.split(
                 slopes * (end.factor * shares), layout.n_indices + np.arange(2)
             )
-            parts = *(units.spread * by_f @ x.T), by_g @ z.T, by_rest.sum(axis=-1).T
+            by_x, by_z = units.spread * by_f @ of_f.T @ to_x.T, by_g @ of_g.T @ to_z.T
+            parts = *by_x, by_z, by_rest.sum(axis=-1).T
             gradient[:, layout.positions_by_domain[k]] = np.hstack(parts)
             gradient[:, layout.shared.start :] = gradient[:, layout.shared.start :] @ self._by_theta
             by_domain.append(end.factor * values)

@@ -34,7 +34,8 @@ from heckselect.postestimation.prediction import Target
 EFFECTS = {"ATE": "population", "ATT": "conditional", "ATU": "unselected"}  # kinds of prediction
 RESISTANCES = np.arange(1, 20) / 20
 
-# From a regime's prediction and its indices on some rows: values, and their derivatives.
+# From a regime's prediction and its indices on some rows: values as (labels, rows), and their
+# derivatives as (arguments, labels, rows).
 _Quantity = Callable[[DomainPrediction, Floats], tuple[Floats, Floats]]
 
 
@@ -48,7 +49,7 @@ class Difference:
 
     def average(self, rows: AveragedRows, effect: str, alpha: float) -> pd.DataFrame:
         labels = pd.DataFrame({"effect": [effect]})
-        return self._table([DomainPrediction.with_gradient], labels, rows, alpha)
+        return self._table(DomainPrediction.with_gradient, labels, rows, alpha)
 
     def marginal(self, rows: AveragedRows, resistance: Any, alpha: float) -> pd.DataFrame:
         try:
@@ -57,18 +58,18 @@ class Difference:
             grid = np.zeros(0)
         if not len(grid) or not ((grid > 0) & (grid < 1)).all():
             raise HeckselectError("`resistance` takes numbers inside (0, 1).")
-        quantities = [partial(_at_margin, g) for g in ndtri(grid)]
-        return self._table(quantities, pd.DataFrame({"resistance": grid}), rows, alpha)
+        quantity = partial(_at_margins, ndtri(grid))
+        return self._table(quantity, pd.DataFrame({"resistance": grid}), rows, alpha)
 
     def _table(
         self,
-        quantities: Sequence[_Quantity],
+        quantity: _Quantity,
         labels: pd.DataFrame,
         rows: AveragedRows,
         alpha: float,
     ) -> pd.DataFrame:
         parameters, uncertainty = self.parameters, self.parameters.uncertainty
-        summer = partial(_part_sums, self.reader, parameters, quantities, rows.is_given)
+        summer = partial(_part_sums, self.reader, parameters, quantity, len(labels), rows.is_given)
         means = find_means(summer, parameters, rows, keeps_rows=self.fit is not None)
         values = means.values.ravel()
         gradients = means.gradients.reshape(len(values), -1)
@@ -84,24 +85,33 @@ class Difference:
         return estimate_table(values, errors, index, alpha, df=parameters.df, profile=profile)
 
 
-def _at_margin(g: float, prediction: DomainPrediction, indices: Floats) -> tuple[Floats, Floats]:
-    """The prediction must be the "expected" one."""
-    f, is_shifted = indices[:1], prediction.target.family.index_is_mean
-    at = np.array([[0], [g]]) if is_shifted else np.vstack((f, np.full_like(f, g)))
-    slopes, curvatures = prediction.slopes_with_gradient(at)
-    density = np.exp(-0.5 * g * g - LOG_SQRT_2PI)
-    values, gradient = slopes[-1] / density, curvatures[:, -1] / density
-    gradient[1] = 0  # g is held
-    if not is_shifted:
-        return values, gradient
+def _at_margins(
+    margins: Floats, prediction: DomainPrediction, indices: Floats
+) -> tuple[Floats, Floats]:
+    """One label for each value of g in `margins`. The prediction must be the "expected" one."""
+    f = indices[0]
+    if not prediction.target.family.index_is_mean:
+        found = [_at_margin(prediction, f, np.full_like(f, g)) for g in margins]
+        values, gradients = zip(*found, strict=True)
+        return np.array(values), np.stack(gradients, axis=1)
+    shifts, gradient = _at_margin(prediction, np.zeros_like(margins), margins)
     gradient[0] = 1
-    return f + values, gradient.repeat(f.shape[1], axis=2)
+    return f + shifts[:, None], np.broadcast_to(gradient[..., None], (*gradient.shape, len(f)))
+
+
+def _at_margin(prediction: DomainPrediction, f: Floats, g: Floats) -> tuple[Floats, Floats]:
+    slopes, curvatures = prediction.slopes_with_gradient(np.vstack((f, g)))
+    density = np.exp(-0.5 * g * g - LOG_SQRT_2PI)
+    values, gradient = slopes[-1, 0] / density, curvatures[:, -1, 0] / density
+    gradient[1] = 0  # g is held
+    return values, gradient
 
 
 def _part_sums(
     reader: Reader,
     parameters: Parameters,
-    quantities: Sequence[_Quantity],
+    quantity: _Quantity,
+    n_labels: int,
     is_given: bool,
     grouped: Grouped,
     values: Floats,
@@ -113,10 +123,10 @@ def _part_sums(
         DomainPrediction(replace(reader.target, layout=own), replace(parameters, values=values), 0)
         for own in parameters.layout.regimes
     ]
-    evaluators = [partial(_difference, designs, by_regime, own) for own in quantities]
+    evaluators = [partial(_difference, designs, by_regime, quantity)]
     pieces = designs.pieces(is_wanted & designs.valid, 1)
     n_left_out = int(np.count_nonzero(is_wanted & ~designs.valid))
-    return sum_by_group(evaluators, 1, len(values), grouped, pieces, n_left_out, keeps_rows)
+    return sum_by_group(evaluators, n_labels, len(values), grouped, pieces, n_left_out, keeps_rows)
 
 
 def _difference(

@@ -25,7 +25,9 @@ STORED = sorted(path.stem for path in stored_models.FOLDER.glob("*.heck"))
     sorted(stored_models.FOLDER.parent.glob("format*/*.heck")),
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
-def test_every_kind_of_released_file_opens_whole(path, tmp_path):
+def test_every_kind_of_released_file_opens_whole(path, tmp_path, monkeypatch):
+    # The stored predictions for three classes carry the general rule's own error, of about 1e-7.
+    monkeypatch.setattr("heckselect.families.multinomial.STRONGEST", -1)
     name, expected = path.stem, json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
     loaded = stored_models.load(name, path)
     loaded.save(tmp_path / "again")
