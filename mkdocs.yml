@@ -19,17 +19,18 @@ nav:
       - Panels and endogenous regressors: panels.md
       - Neural indices: neural.md
       - Images and your own networks: neural-images.md
-      - Neural studies: neural-studies.md
       - scikit-learn: sklearn.md
       - Large data: large-data.md
   - Evidence:
       - Real outcomes: real-outcomes.md
       - Validation: validation.md
+      - Neural studies: neural-studies.md
       - Table 1: table1.md
       - Speed: speed.md
   - Details:
       - Statistical methods: methods.md
       - Numerical methods: numerics.md
+      - The file format: file-format.md
       - Architecture: architecture.md
       - Reference: reference.md
 validation:
