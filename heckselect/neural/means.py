@@ -21,9 +21,9 @@ from heckselect.postestimation.changes import (
     held_at,
 )
 from heckselect.postestimation.delta import Designs, Reader
+from heckselect.postestimation.effect_sums import Move
 from heckselect.postestimation.functions import estimate_table
 from heckselect.postestimation.groups import AveragedRows, Grouped
-from heckselect.postestimation.margins import Move
 from heckselect.postestimation.population import (
     average_index,
     read_settings,

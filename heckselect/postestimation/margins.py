@@ -3,41 +3,38 @@
 An effect is a weighted mean over rows. So each part of the rows gives its own, and they combine.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from heckselect.data.table import Table
 from heckselect.errors import HeckselectError, check_keywords, count, listing
 from heckselect.formula.design import FormulaDesign
 from heckselect.formula.variables import Variable, describe_variables, merge_descriptions
-from heckselect.numerics.types import Booleans, Floats, Integers
-from heckselect.postestimation.averages import Averages, Effects
-from heckselect.postestimation.changes import (
-    AdditiveLevels,
-    Change,
-    Derivative,
-    DiscreteChanges,
-    VariableMover,
-    held_at,
+from heckselect.numerics.types import Floats
+from heckselect.postestimation.delta import DomainPrediction, Reader
+from heckselect.postestimation.effect_sums import (
+    Found,
+    Move,
+    Moved,
+    Piece,
+    Request,
+    added,
+    pieces_of,
+    sum_effects,
 )
-from heckselect.postestimation.delta import Designs, DomainPrediction, Reader
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.groups import (
     AveragedRows,
-    Grouped,
     merge_groups,
-    places_among,
     product_index,
 )
 from heckselect.postestimation.inference import Parameters
-from heckselect.postestimation.prediction import LinearIndices, Target
+from heckselect.postestimation.prediction import Target
 from heckselect.postestimation.render import Summary
-from heckselect.postestimation.shifts import LevelAverages
 
 T = TypeVar("T")
 _PLACES = {
@@ -47,73 +44,8 @@ _PLACES = {
 }
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """One group's rows within one part."""
-
-    target: Target
-    indices: LinearIndices
-    table: Table
-    weights: Floats
-    designs: Designs
-    group: int
-    places: Integers  # of the table's rows, in their part
-
-    @property
-    def rows(self) -> Booleans:
-        return self.designs.valid & (self.weights > 0)
-
-    @property
-    def formulas(self) -> tuple[FormulaDesign, FormulaDesign]:
-        x, z = self.designs.outcome.design, self.designs.selection.design
-        assert isinstance(x, FormulaDesign) and isinstance(z, FormulaDesign)
-        return x, z
-
-
-class Move(NamedTuple):
-    """One variable's change on one group's rows, for indices that are not linear."""
-
-    change: Change
-    designs: Designs
-    weights: Floats  # 0 on the rows that are not averaged over
-    places: Integers  # of the rows, among all
-
-
 # The values and errors of each move's effects in turn, as (2, effects, domains, classes).
 Estimator = Callable[[Sequence[Move]], Floats]
-
-
-class _Moved(NamedTuple):
-    """One variable's effects in one piece. They are sums, weighted by the rows' own weights."""
-
-    labels: Sequence[str]
-    kind: str
-    by_domain: list[Effects]
-    weight: float  # of the rows on which it has a value
-    n_rows: int
-    is_uniform: bool
-    move: Move | None = None  # in place of `by_domain`, where an `Estimator` is given
-
-
-class _Found(NamedTuple):
-    group: int
-    moved: dict[str, _Moved | None]  # empty if no row has a prediction
-    n_rows: int
-    weights: set[float]  # the least and the greatest
-    n_left_out: int
-    cause: str  # of their being left out
-
-
-@dataclass(frozen=True)
-class _Request:
-    parameters: Parameters
-    names: Sequence[str]
-    descriptions: Mapping[str, Variable]
-    at: Mapping[str, object]
-    centres: Sequence[Mapping[str, float]] = ()  # by group, in place of `at`
-    stepped: Collection[str] = field(default_factory=set)
-    checks_uniformity: bool = False
-    is_linear: bool = True
 
 
 def marginal_effects(
@@ -142,14 +74,14 @@ def marginal_effects(
     if rows.by:
         labels = merge_groups(rows.collect(lambda grouped: grouped.labels))[1]
 
-    def over_pieces(function: Callable[[_Piece], T]) -> list[T]:
-        pieces = partial(_pieces, reader, labels, rows.is_given)
+    def over_pieces(function: Callable[[Piece], T]) -> list[T]:
+        pieces = partial(pieces_of, reader, labels, rows.is_given)
         by_part = rows.collect(lambda grouped: list(map(function, pieces(grouped))))
         return [own for part in by_part for own in part]
 
     if not known:
         known = merge_descriptions(over_pieces(_describe))
-    request = _Request(
+    request = Request(
         parameters,
         names,
         known,
@@ -161,7 +93,7 @@ def marginal_effects(
         continuous = [name for name in reader.variables if name in known and known[name].spread]
         by_piece = over_pieces(partial(_values, continuous, str(at)))
         request = replace(request, centres=_centres(by_piece, len(labels), str(at)))
-    found = over_pieces(partial(_effects, request))
+    found = over_pieces(partial(sum_effects, request))
     if not any(own.n_rows for own in found):
         raise HeckselectError("No row has all the variables that these effects need.")
     n_left_out = sum(own.n_left_out for own in found)
@@ -169,7 +101,7 @@ def marginal_effects(
     is_partial = bool(rows.absent) or (n_left_out > 0 and not rows.is_given)
     if stepped or (is_partial and not rows.absent):
         request = replace(request, stepped=stepped, checks_uniformity=is_partial)
-        found = over_pieces(partial(_effects, request))
+        found = over_pieces(partial(sum_effects, request))
     if is_partial:
         _refuse_partial_average(found, names, rows.absent)
 
@@ -236,24 +168,11 @@ def _names(reader: Reader, wanted: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _pieces(
-    reader: Reader, labels: pd.DataFrame, strict: bool, grouped: Grouped
-) -> Iterator[_Piece]:
-    whole, indices = reader.as_table(grouped.part.source)
-    for code, group in enumerate(places_among(grouped.labels, labels)):
-        table, weights, positions = whole, grouped.weights, np.arange(len(grouped.weights))
-        if not labels.columns.empty:
-            positions = np.flatnonzero((grouped.codes == code) & (weights > 0))
-            table, weights = whole.take(positions, reader.variables), weights[positions]
-        designs = Designs.bind(reader.target, indices, table, strict=strict)
-        yield _Piece(reader.target, indices, table, weights, designs, group, positions)
-
-
-def _describe(piece: _Piece) -> dict[str, Variable]:
+def _describe(piece: Piece) -> dict[str, Variable]:
     return describe_variables(piece.formulas, piece.table, piece.rows) if piece.rows.any() else {}
 
 
-def _values(names: Sequence[str], kind: str, piece: _Piece) -> tuple[int, dict[str, Floats]]:
+def _values(names: Sequence[str], kind: str, piece: Piece) -> tuple[int, dict[str, Floats]]:
     """Each variable's values over their weights. For a mean, their own mean stands for them."""
     found = {}
     for name in names:
@@ -284,107 +203,27 @@ def _centres(
     return centres
 
 
-def _effects(request: _Request, piece: _Piece) -> _Found:
-    target, rows, designs = piece.target, piece.rows, piece.designs
-    at = request.centres[piece.group] if request.centres else request.at
-    if (held := held_at(piece.table, at)) is not piece.table:
-        designs = Designs.bind(target, piece.indices, held, strict=False)
-        if not designs.valid[rows].all():
-            or_omitted = ", and `res.omitted`" if any(f.omission for f in piece.formulas) else ""
-            raise HeckselectError(
-                f"The model has no prediction at {at!r}: check levels and ranges{or_omitted}."
-            )
-        if not request.centres:  # a variable that is held cannot be missing
-            rows = designs.valid & (piece.weights > 0)
-    mover = VariableMover(piece.formulas, piece.table, rows, request.descriptions, request.stepped)
-    left_out = (piece.weights > 0) & ~rows
-    cause = _cause(mover, left_out) if request.checks_uniformity and left_out.any() else ""
-    found = _Found(piece.group, {}, int(rows.sum()), set(), int(left_out.sum()), cause)
-    if not rows.any():
-        return found
-    changes = {name: mover.change(name, held) for name in request.names}
-    movable = {name: change for name, change in changes.items() if change is not None}
-    found = found._replace(weights={piece.weights[rows].min(), piece.weights[rows].max()})
-    moved: dict[str, _Moved | None] = dict.fromkeys(changes)
-    if not request.is_linear:
-        for name, change in movable.items():
-            own = _having_a_value(change, rows)
-            move = Move(change, designs, piece.weights * own, piece.places)
-            weight, n_rows = move.weights.sum(), int(own.sum())
-            moved[name] = _Moved(change.labels, change.kind, [], weight, n_rows, False, move)
-        return found._replace(moved=moved)
-
-    variants = request.parameters.variants(is_linear=target.is_index)
-    shares = piece.weights / len(variants)
-    by_domain = [
-        [
-            _sums(
-                Averages(DomainPrediction(target, own, k), designs, rows, shares),
-                [*movable.values()],
-            )
-            for own in variants
-        ]
-        for k in target.domains
-    ]
-    for number, (name, change) in enumerate(movable.items()):
-        own = _having_a_value(change, rows)
-        is_uniform = False
-        if request.checks_uniformity and target.is_index:
-            # A mean or a median depends on the rows too, so it cannot make an effect uniform.
-            plain = mover.change(name, piece.table) if request.centres else change
-            is_uniform = plain is None or plain.is_uniform(rows)
-        effects = [_added([sums[number] for sums in by_variant]) for by_variant in by_domain]
-        weight = piece.weights[own].sum()
-        moved[name] = _Moved(
-            change.labels, change.kind, effects, weight, int(own.sum()), is_uniform
-        )
-    return found._replace(moved=moved)
-
-
-def _having_a_value(change: Change, rows: Booleans) -> Booleans:
-    return rows if change.movable is None else rows & change.movable
-
-
-def _sums(averages: Averages, changes: Sequence[Change]) -> list[Effects]:
-    derivatives = averages.of_derivatives([own for own in changes if isinstance(own, Derivative)])
-    sums = []
-    for change in changes:
-        if isinstance(change, AdditiveLevels):
-            sums.append(LevelAverages(averages, change).effects())
-        elif isinstance(change, DiscreteChanges):
-            sums.append(averages.of_discrete_changes(change))
-        else:
-            sums.append(next(derivatives))
-    return sums
-
-
-def _added(parts: Sequence[Effects]) -> Effects:
-    first, *others = parts
-    values = sum((own.values for own in others), first.values)
-    return Effects(values, sum((own.gradients for own in others), first.gradients))
-
-
-def _moves(found: Sequence[_Found], name: str) -> list[_Moved | None]:
+def _moves(found: Sequence[Found], name: str) -> list[Moved | None]:
     return [own.moved[name] for own in found if own.moved]
 
 
 def _by_delta_method(
     target: Target,
     parameters: Parameters,
-    found: Sequence[_Found],
+    found: Sequence[Found],
     names: Sequence[str],
     n_groups: int,
 ) -> Floats:
     """The effects and their errors, as (2, groups, domains, classes, effects)."""
     firsts = [next(filter(None, _moves(found, name))) for name in names]
-    by_group: list[list[_Found]] = [[] for _ in range(n_groups)]
+    by_group: list[list[Found]] = [[] for _ in range(n_groups)]
     for own in found:
         by_group[own.group].append(own)
     return np.stack([_estimates(target, parameters, own, names, firsts) for own in by_group], 1)
 
 
 def _by_estimator(
-    estimator: Estimator, found: Sequence[_Found], names: Sequence[str], n_groups: int
+    estimator: Estimator, found: Sequence[Found], names: Sequence[str], n_groups: int
 ) -> Floats:
     """The same. A group with no prediction has NaN."""
     present = [own for own in found if own.moved]
@@ -399,9 +238,9 @@ def _by_estimator(
 def _estimates(
     target: Target,
     parameters: Parameters,
-    found: Sequence[_Found],
+    found: Sequence[Found],
     names: Sequence[str],
-    examples: Sequence[_Moved],
+    examples: Sequence[Moved],
 ) -> Floats:
     """One group's effects and their errors, as (2, domains, classes, effects)."""
     by_domain = []
@@ -409,7 +248,7 @@ def _estimates(
         prediction, columns = DomainPrediction(target, parameters, k), []
         for name, example in zip(names, examples, strict=True):
             moves = [own for own in _moves(found, name) if own]
-            values, gradients = _added([own.by_domain[i] for own in moves or [example]])
+            values, gradients = added([own.by_domain[i] for own in moves or [example]])
             weight = sum(own.weight for own in moves) or np.nan  # a group may have no prediction
             errors = prediction.errors(values.ravel(), gradients).reshape(values.shape)
             columns.append(np.stack((values.T, errors.T)) / weight)
@@ -418,7 +257,7 @@ def _estimates(
 
 
 def _refuse_partial_average(
-    found: Sequence[_Found], names: Sequence[str], absent: Sequence[str]
+    found: Sequence[Found], names: Sequence[str], absent: Sequence[str]
 ) -> None:
     """The rows with a prediction do not stand for the population.
 
@@ -449,20 +288,6 @@ def _refuse_partial_average(
     )
 
 
-def _cause(variables: VariableMover, left_out: Booleans) -> str:
-    """Why these rows have no prediction."""
-    gaps = {name: variables.table[name].missing for name in variables.designs[0].variables}
-    missing = [name for name, rows in gaps.items() if rows is not None and rows[left_out].any()]
-    cause = "a term has an unseen level or no value"
-    if unseen := _unseen_levels(variables, left_out):
-        return f"{unseen}, which no selected row has,"
-    if missing:
-        return f"{listing(missing)} is missing"
-    if omission := variables.designs[0].omission:
-        return f"the omitted {listing(omission.names)} is needed, or {cause},"
-    return cause
-
-
 def _why_skipped(names: Sequence[str], designs: Sequence[FormulaDesign]) -> list[str]:
     reasons = []
     if tied := [name for name in names if any(design.is_tied(name) for design in designs)]:
@@ -476,13 +301,3 @@ def _why_skipped(names: Sequence[str], designs: Sequence[FormulaDesign]) -> list
             "is undefined when it moves. Holding it at a value with `at` may help."
         )
     return reasons
-
-
-def _unseen_levels(variables: VariableMover, left_out: Booleans) -> str:
-    """The first variable with levels that occur only on the rows left out, and those levels."""
-    for name in variables.designs[0].variables:
-        if variables.descriptions[name].levels:
-            values = pd.Series(variables.table.raw(name))
-            if unseen := set(values[left_out].dropna()) - set(values[variables.rows]):
-                return f"`{name}` is {listing(sorted(unseen, key=str), 3)}"
-    return ""
