@@ -27,7 +27,7 @@ from heckselect.numerics.types import Floats
 _SUMMED_COUNTS = 24  # a mean adds up this many terms, and integrates the rest
 _NODES = 48
 # Conditional means come from a lattice for this many rows, within these bounds.
-_MANY_ROWS, _SMOOTH, _WIDEST_F, _WIDEST_G, _SPACING = 300, 0.8, 8.0, 4.0, 1 / 16
+_MANY_ROWS, _WIDEST_F, _WIDEST_G, _SPACING = 60, 8.0, 4.0, 1 / 16
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class NegativeBinomial(Discrete, Count):
     ) -> Floats:
         mean = partial(self._summed_tails, np.log(shared[0]), side, np.ndim(w) > 0)
         means, is_near = np.empty(len(g)), np.zeros(len(g), dtype=bool)
-        if len(g) >= _MANY_ROWS and not np.ndim(w) and abs(self.joiner.lean(w)) < _SMOOTH:
+        is_smooth = not np.ndim(w) and abs(self.joiner.lean(w)) < self.joiner.smooth_lean
+        if is_smooth and len(g) >= _MANY_ROWS:
             is_near = (np.abs(f[0]) < _WIDEST_F) & (np.abs(g) < _WIDEST_G)
         if is_near.any():
             surface = _log_ratios(self, float(shared[0]), float(w), side)

@@ -35,7 +35,8 @@ def isolated(device: torch.device) -> Iterator[None]:
     """Run apart from the caller's random streams, default device and autocast."""
     gpus = [device] if device.type == "cuda" else []
     # A device context slows every call of torch, so it is entered only to undo another.
-    on_host = nullcontext() if torch.get_default_device() == CPU else CPU
+    # torch 2.5's get_default_device fails once a default has been unset.
+    on_host = nullcontext() if torch.empty(0).device == CPU else CPU
     with on_host, torch.random.fork_rng(gpus, device_type="cuda"), without_autocast(device):
         yield
 

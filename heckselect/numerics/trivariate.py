@@ -23,7 +23,7 @@ from heckselect.numerics.orthant import Grid, log_orthant, selected_choice_proba
 from heckselect.numerics.quadrature import constant, legendre
 from heckselect.numerics.types import Floats
 
-STRONGEST = 0.991  # of √Σρ². A fit stays within 0.99.
+STRONGEST = 0.996  # of √Σρ². A fit stays below 0.995.
 _SMALLEST_PROBABILITY, _LOWEST_INDEX = 1e-6, -4.5
 _ROWS_IN_CACHE = 4096
 _GAPS = 0.5  # their correlation

@@ -295,14 +295,16 @@ def test_errors_of_predictions_and_effects_are_the_delta_methods(build, keywords
     np.testing.assert_allclose(found[1], np.linalg.norm(slopes, axis=0) / 1e-3, 1e-3)
 
 
-@pytest.mark.parametrize(("copula", "theta"), [("normal", -0.75), ("joe", 2.5)])
+@pytest.mark.parametrize(
+    ("copula", "theta"), [("normal", -0.75), ("normal", 0.96), ("joe", 2.5), ("clayton", 7)]
+)
 def test_a_counts_conditional_mean_is_the_same_for_few_rows_and_for_many(copula, theta):
     """Many rows take it from a lattice, unless they lie far out."""
     family, rng = NegativeBinomial(copula=copula), np.random.default_rng(0)
     f, g = rng.uniform(-1, 2, (1, 300)), np.r_[5, -4.5, rng.uniform(-2, 2, 298)]
     for mean in (family.conditional, family.unselected):
-        few = mean(f[:, :100], g[:100], [0.3], [theta])
-        np.testing.assert_allclose(mean(f, g, [0.3], [theta])[:, :100], few, 1e-6)
+        few = mean(f[:, :50], g[:50], [0.3], [theta])
+        np.testing.assert_allclose(mean(f, g, [0.3], [theta])[:, :50], few, 1e-6)
 
 
 def test_the_default_warns_of_a_distribution_that_the_data_reject():

@@ -95,7 +95,7 @@ def test_the_rule_for_three_classes_matches_the_general_one(strength, spread, mo
         np.testing.assert_allclose(own, expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("strength", [0.995, 0.999999])
+@pytest.mark.parametrize("strength", [0.995, 0.997, 0.999999])
 @pytest.mark.parametrize("spread", [1, 15])
 def test_finite_as_the_strength_nears_one(strength, spread):
     outcome, arguments, _ = draw(3, strength, rows=200, spread=spread)

@@ -7,6 +7,7 @@ working value w, on which a step of 1 is about as large as it is on atanh ρ.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
@@ -22,6 +23,9 @@ from heckselect.numerics.types import Floats, Integers
 
 
 class Copula(ABC):
+    # The `lean` up to which it is smooth enough for a count's mean to be interpolated.
+    smooth_lean: ClassVar[float] = 0.6
+
     @property
     @abstractmethod
     def dependence(self) -> Predictor:
@@ -50,6 +54,8 @@ class Copula(ABC):
 
 class Reflective(Copula):
     """A copula whose mirror image, in u or in v, is itself at −w."""
+
+    smooth_lean = 0.9
 
     @abstractmethod
     def logit_given(self, u: Chance, v: Chance, w: Jet) -> Jet:

@@ -15,6 +15,7 @@ from heckselect.numerics.types import Floats
 class Normal(Copula):
     dependence = CORRELATION
     title = "normal copula"
+    smooth_lean = 0.98
 
     def log_given(self, u: Chance, v: Chance, w: Jet, side: float) -> Jet:
         return log_cdf(u.score * (side * cosh(w)) - v.score * (side * sinh(w)))
