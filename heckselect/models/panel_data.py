@@ -56,6 +56,44 @@ class _Read(NamedTuple):
 
 
 @dataclass(frozen=True)
+class _PartReader:
+    """Dask sends it to the workers, so it holds neither the data nor the caller's variables."""
+
+    formula: Formula
+    entity: str
+    time: str
+    exogenous: FormulaDesign | None
+    is_whole: bool
+
+    def __call__(self, part: Part) -> PanelPart:
+        if self.exogenous is not None:
+            self._refuse_unseen_regressors(part)
+        return read_panel_part(
+            part.source,
+            part.rows,
+            self.entity,
+            self.time,
+            self.exogenous,
+            is_whole=self.is_whole,
+        )
+
+    def _refuse_unseen_regressors(self, part: Part) -> None:
+        """Dropping those rows would make the selection look more common than it is."""
+        stated = {name for own in self.formula.selection_factors for name in own.variables}
+        for name in (name for own in self.formula.outcome_factors for name in own.required):
+            missing = part.source[name].missing
+            if missing is None or name in stated or name in self.formula.endogenous:
+                continue
+            if part.rows.outside is not None and (missing & part.rows.outside).any():
+                raise HeckselectError(
+                    f"`{name}` is missing on unselected rows, but correlated effects need every "
+                    "exogenous regressor in every period. If it is seen only on selected rows, "
+                    f"instrument it, as in `[{name} ~ z1 + z2]`. To drop those rows instead, add "
+                    f"it to {SELECTION}."
+                )
+
+
+@dataclass(frozen=True)
 class PanelReader:
     formula: Formula
     data: Any  # a Table, or a Dask data frame
@@ -96,7 +134,7 @@ class PanelReader:
         if self.formula.endogenous:
             raise HeckselectError('Endogenous regressors need effects="correlated".')
         read = self._read(self.formula.sides, self.data, RandomEffects)
-        panel = self._panel(read.rows.collect({}, partial(self._read_part, None)))
+        panel = self._panel(read.rows.collect({}, self._part_reader(None)))
         dataset, sample = self._sample(read, RandomEffects)
         sample = replace(sample, blocks=sample.blocks.apply(partial(sorted_by, ENTITY)))
         return BuiltPanel(dataset, sample, read.partitioned, panel, None)
@@ -108,7 +146,7 @@ class PanelReader:
         with silenced():
             first = self._read(replace(sides, selection_terms=terms), self.data, Instrumented)
         exogenous = cast(FormulaDesign, first.dataset.selection.design).whole
-        parts = first.rows.collect({}, partial(self._read_part, exogenous))
+        parts = first.rows.collect({}, self._part_reader(exogenous))
         of_outcome = sides.exogenous_terms
         is_in_outcome = np.array([any(map(own.issubset, of_outcome)) for own in exogenous.terms])
         variations = [part.variation for part in parts if part.variation]
@@ -239,32 +277,8 @@ class PanelReader:
 
         return with_entity_means(self.data, panel)
 
-    def _read_part(self, exogenous: FormulaDesign | None, part: Part) -> PanelPart:
-        if exogenous is not None:
-            self._refuse_unseen_regressors(part)
-        return read_panel_part(
-            part.source,
-            part.rows,
-            self.entity,
-            self.time,
-            exogenous,
-            is_whole=not is_dask(self.data),
-        )
-
-    def _refuse_unseen_regressors(self, part: Part) -> None:
-        """Dropping those rows would make the selection look more common than it is."""
-        stated = {name for own in self.formula.selection_factors for name in own.variables}
-        for name in (name for own in self.formula.outcome_factors for name in own.required):
-            missing = part.source[name].missing
-            if missing is None or name in stated or name in self.formula.endogenous:
-                continue
-            if part.rows.outside is not None and (missing & part.rows.outside).any():
-                raise HeckselectError(
-                    f"`{name}` is missing on unselected rows, but correlated effects need every "
-                    "exogenous regressor in every period. If it is seen only on selected rows, "
-                    f"instrument it, as in `[{name} ~ z1 + z2]`. To drop those rows instead, add "
-                    f"it to {SELECTION}."
-                )
+    def _part_reader(self, exogenous: FormulaDesign | None) -> "_PartReader":
+        return _PartReader(self.formula, self.entity, self.time, exogenous, not is_dask(self.data))
 
     def _panel(self, parts: list[PanelPart]) -> Panel:
         n_entities = sum(part.n_entities for part in parts)

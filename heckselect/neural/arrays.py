@@ -145,5 +145,14 @@ def read_labels(dataset: Any) -> tuple[pd.Series, pd.DataFrame]:
         indicators = pd.DataFrame(domains)
     else:
         labels = pd.Series([None if label == -1 else label for label in domains], dtype=object)
+        if _is_selection_flag(labels, pd.Series(outcomes)):
+            labels = labels.where(labels == 1)
         indicators = pd.get_dummies(labels.where(pd.notna(pd.Series(outcomes))))
     return pd.Series(outcomes, name="y").where(indicators.any(axis=1)), indicators
+
+
+def _is_selection_flag(labels: pd.Series, outcomes: pd.Series) -> bool:
+    """True and False, or 1 and 0 with nothing but a filler under 0. Otherwise 0 is a domain."""
+    if set(labels) != {0, 1}:
+        return False
+    return isinstance(labels[0], bool) or outcomes[labels == 0].nunique() <= 1

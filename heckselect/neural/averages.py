@@ -29,8 +29,9 @@ from heckselect.postestimation.population import refuse_absent
 from heckselect.postestimation.prediction import LinearIndices
 from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.rows import AveragingResults
-from heckselect.results.tables.columns import with_origin
+from heckselect.results.tables.origin import Averaging, effects_with_origin, with_origin
 
+_GREAT_SKEW, _ROWS_FOR_SKEW = 3.0, 100_000
 _SHARED_KEYWORDS = ("which", "at", "by", "data", "domain", "exponentiate", "weights")
 
 
@@ -92,10 +93,10 @@ class DebiasedResults(AveragingResults):
         with isolated(self._indices.device):
             rows = self._rows_in_memory(reader, data, weights, by)
             table = means.average(debiaser, reader, rows, at, alpha)
-        _warn_of_points(debiaser, reader, at or ())
+        doubts = _warn_of_points(debiaser, reader, at or ())
         if table["estimate"].isna().any():
             warn("A group has no average, since none of its rows is held out or has a prediction.")
-        return with_origin(table, self, mean_of=reader.target)
+        return with_origin(table, self, Averaging(reader.target, at, data is not None), doubts)
 
     @numerics
     @with_shared_text
@@ -149,10 +150,12 @@ class DebiasedResults(AveragingResults):
             )
         centred = () if at == "overall" else reader.variables
         notes = _warn_of_points(debiaser, reader, at if isinstance(at, Mapping) else centred)
+        notes += _warn_of_skew(debiaser, effects.kinds)
         if debiaser.trained.n_folds == 1 and not (rows.is_given or debiaser.trained.is_linear):
             notes += ("With one fold, only the held-out rows among these count.",)
         frame = effects._frame
-        return replace(effects, _frame=replace(frame, notes=(*frame.notes, *notes)))
+        effects = replace(effects, _frame=replace(frame, notes=(*frame.notes, *notes)))
+        return effects_with_origin(effects, self, Averaging(reader.target, at, data is not None))
 
     def _debiaser(self, which: str, domain: Hashable, exponentiate: bool) -> Debiaser:
         target, fitted = self._target(which, domain, exponentiate), self._cross_fitting
@@ -195,6 +198,26 @@ def _warn_of_points(debiaser: Debiaser, reader: Reader, held: Collection[str]) -
     doubt = (
         f"Debiasing needs an average over rows, and {listing(continuous)} is held at one value. So "
         "some of the networks' bias remains, and the intervals may be too narrow."
+    )
+    warn(doubt)
+    return (doubt,)
+
+
+def _warn_of_skew(debiaser: Debiaser, kinds: Mapping[str, str]) -> tuple[str, ...]:
+    """Once it is standardised, most of its rows lie too close together for a network to bend."""
+    dataset, skewed = debiaser.problem.dataset, dict[str, float]()
+    pairs = zip(debiaser.indices, (dataset.outcome, dataset.selection), strict=True)
+    for index, regressors in compress(pairs, debiaser.uses):
+        names = regressors.design.names
+        if not index.is_linear:
+            columns = regressors.take(np.flatnonzero(regressors.valid)[:_ROWS_FOR_SKEW])
+            skews = pd.DataFrame(columns.T, columns=names).skew().abs()
+            skewed |= skews[skews > _GREAT_SKEW].to_dict()
+    if not (moved := [name for name in skewed if kinds.get(name) == "derivative"]):
+        return ()
+    doubt = (
+        f"{listing(moved)} is very skewed, so its effect may be biased by more than its standard "
+        "error. Enter it in the formula as a logarithm. Its effect is then still in its own units."
     )
     warn(doubt)
     return (doubt,)

@@ -33,12 +33,14 @@ def unidentified(model: TrainedModel, info: ModelInfo) -> tuple[Booleans, list[s
     if not model.is_linear and method != "pooled":
         cause = "g does not predict the rows of {} any better than a constant, on held-out rows"
         causes[cause] = explained <= 0
-        # Only a continuous outcome's likelihood has the errors' shape to go by.
-        needs_exclusion = info.layout.family.has_levels() or (
-            method == "twostep" and not model.layers.outcome.is_linear
-        )
+        # A network absorbs the shift in the mean. Only a skew of order ρ³ is then left to tell
+        # ρ from −ρ, and the likelihood's two maxima are about as high.
+        needs_exclusion = info.layout.family.has_levels() or not model.layers.outcome.is_linear
         if len(rows.domains) == 1 and not info.excluded and needs_exclusion:
-            cause = "no variable is excluded from the outcome, so f can mimic any selection by {}"
+            cause = (
+                "no variable is excluded from the outcome, so f can mimic any selection by {} "
+                "(exclude one, or try several values of `fix_rho`)"
+            )
             causes[cause] = np.ones(1, dtype=bool)
     if (fixed := model.problem.fixed_rho) is not None:
         causes = {cause: domains & np.isnan(fixed[:, 0]) for cause, domains in causes.items()}

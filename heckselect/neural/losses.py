@@ -233,8 +233,14 @@ class HeckmanMultinomialLoss(JointLoss):
         return f[1:] - f[0]
 
 
+def _require_tensor(name: str, values: object) -> None:
+    if not isinstance(values, Tensor):
+        raise HeckselectError(f"`{name}` must be a torch tensor, not {type(values).__name__}.")
+
+
 def _by_column(name: str, values: Tensor, n_rows: int, n_columns: int) -> Tensor:
     """(columns, rows), in float32 or better: half precision cannot hold a likelihood's tails."""
+    _require_tensor(name, values)
     if values.shape != (n_rows, n_columns) and (values.shape != (n_rows,) or n_columns > 1):
         raise HeckselectError(
             f"`{name}` must have shape ({n_rows}, {n_columns}), not {tuple(values.shape)}."
@@ -244,6 +250,7 @@ def _by_column(name: str, values: Tensor, n_rows: int, n_columns: int) -> Tensor
 
 
 def _slots(domain: Tensor, n_domains: int) -> Tensor:
+    _require_tensor("domain", domain)
     if domain.ndim == 1 and domain.dtype == torch.bool and n_domains == 1:
         domain = domain[:, None]
     if domain.shape[1:] == (n_domains,):

@@ -25,6 +25,7 @@ from heckselect.postestimation.effect_sums import Move
 from heckselect.postestimation.functions import estimate_table
 from heckselect.postestimation.groups import AveragedRows, Grouped
 from heckselect.postestimation.population import (
+    NO_ERROR,
     average_index,
     read_settings,
     refuse_incomplete,
@@ -69,6 +70,8 @@ def average(
         for own in inputs
     ]
     values, errors = debiaser.estimates(means).reshape(2, -1)
+    if (np.isnan(errors) & ~np.isnan(values)).any():
+        warn(NO_ERROR)
     index = average_index(grouped.labels, settings, at, target)
     # A correction can carry a rare class's share below 0, where it has no logit.
     highest = 1 if target.bounds == "probability" else np.inf

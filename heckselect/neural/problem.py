@@ -11,7 +11,7 @@ from heckselect.design.blocks import selected_rows
 from heckselect.design.building import BlockBuilder
 from heckselect.design.conditioning import find_basis
 from heckselect.design.sample import Sample, build_sample, encode_response, layout_of
-from heckselect.errors import check_choice
+from heckselect.errors import check_choice, listing
 from heckselect.estimation.choice import Choice, choose
 from heckselect.estimation.fit import left_out_of_pool
 from heckselect.estimation.options import fit_options
@@ -92,6 +92,8 @@ def problem_of(
             alerts = (left_out_of_pool(sample),)
             dataset = restricted(dataset, dataset.rows.selected)
             sample = sample.with_blocks(sample.blocks.apply(selected_rows))
+    if clusters is not None and model.hidden:
+        alerts += _cluster_dummies(dataset, clusters)
     return Problem(
         dataset=dataset,
         sample=sample,
@@ -101,6 +103,24 @@ def problem_of(
         clusters=clusters,
         alerts=alerts,
     )
+
+
+def _cluster_dummies(dataset: Dataset, clusters: Integers) -> tuple[str, ...]:
+    """A cluster is held out whole, so the network that predicts it has never seen its dummy."""
+    for regressors in (dataset.outcome, dataset.selection):
+        names = np.array(regressors.design.names)
+        lowest, highest = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+        for positions, columns in regressors.chunks():
+            codes = np.where(columns != 0, clusters[positions], np.nan)
+            lowest = np.fmin(lowest, np.fmin.reduce(codes, axis=1))
+            highest = np.fmax(highest, np.fmax.reduce(codes, axis=1))
+        if 2 * len(lone := names[lowest == highest]) > len(np.unique(clusters[regressors.valid])):
+            return (
+                f"{listing(lone.tolist(), 3)} each lie within one cluster. A network is judged on "
+                "clusters that it has not seen, so sigma, rho and these effects are biased. Leave "
+                "the dummies out, or cluster by a smaller unit.",
+            )
+    return ()
 
 
 def _default(model: "NeuralHeckman", fixes_rho: bool) -> Choice:

@@ -192,7 +192,7 @@ class Stages:
             "fix_rho": repr(self.problem.fixed_rho),
             "population_size": repr(self.reference_ratio),
             "data": digest(values.numpy(force=True) for values in tensors),
-            "networks": repr([[t.shape for t in own.parameters()] for own in self.networks]),
+            "networks": repr([_outline(own) for own in self.networks]),
             "validation": digest([self.validation.codes] if self.validation else []),
             "score": getattr(settings.score, "__name__", type(settings.score).__name__),
         }
@@ -275,6 +275,13 @@ class Stages:
         shared = errors.working_shared if trains_shared else errors.working_shared.detach()
         by_row = _side_by_side(f), _side_by_side(g), self.y.take(rows), _columns(self.slots, rows)
         return losses(errors.outcome, *by_row, shared, errors.correlations).view(len(f), -1)
+
+
+def _outline(network: Network) -> tuple[object, ...]:
+    """Its layers, shapes and frozen weights. The others may start at random in each run."""
+    weights = list(network.parameters())
+    frozen = digest(own.numpy(force=True) for own in weights if not own.requires_grad)
+    return [type(own).__name__ for own in network.modules()], [own.shape for own in weights], frozen
 
 
 def _columns(values: Tensor, rows: Tensor) -> Tensor:

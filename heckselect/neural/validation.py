@@ -77,7 +77,12 @@ class Validation:
         family = self.target.family
         predicted = family.population(f, shared)
         if self.score is not None:
-            return -float(self.score(self.y, self.target.labelled(predicted[None], self.labels)))
+            score = self.score(self.y, self.target.labelled(predicted[None], self.labels))
+            if np.size(score) != 1:
+                raise HeckselectError(
+                    "`score` must return one number for all rows, such as a mean."
+                )
+            return -float(score)
         if not family.has_levels():
             return float(np.mean((self.codes - predicted[0]) ** 2))
         if len(predicted) == 1:

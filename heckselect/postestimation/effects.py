@@ -1,6 +1,8 @@
 """Average marginal effects, as a result reports them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 
@@ -28,6 +30,8 @@ class MarginalEffects:
     kinds: dict[str, str]
     _frame: Summary  # the summary, but for its rows
     _df: float | None = None
+    _is_weighted: bool = False
+    _origin: Mapping[str, Any] = field(default_factory=dict)  # what a table says of its fit
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -15,6 +15,7 @@ from heckselect.numerics.types import Floats
 from heckselect.postestimation.delta import interval
 from heckselect.postestimation.inference import Parameters, critical_value, p_values
 
+ALPHA = "alpha"  # the key in a table's `attrs` for the level of its intervals
 _STEP = 1e-3  # in standard errors
 
 
@@ -40,7 +41,9 @@ def estimate_table(
         lower, upper = np.where(has_error, ends, (lower, upper))
         z = np.where(has_error, np.copysign(profile.statistics(0 * values, z), z), z)
     columns = {"estimate": values, "std_err": errors, "z": z, "pvalue": p_values(z, df)}
-    return pd.DataFrame(columns | {"lower": lower, "upper": upper}, index)
+    table = pd.DataFrame(columns | {"lower": lower, "upper": upper}, index)
+    table.attrs[ALPHA] = float(alpha)
+    return table
 
 
 def profile_of(

@@ -150,6 +150,7 @@ def marginal_effects(
         kinds,
         Summary("Marginal effects", alerts=alerts, left=header, notes=tuple(notes)),
         parameters.df,
+        is_weighted,
     )
 
 
@@ -162,6 +163,11 @@ def _names(reader: Reader, wanted: Any) -> list[str]:
             )
         return names
     names = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+    if unused := [n for n in names if n in reader.regressors and n not in reader.variables]:
+        raise HeckselectError(
+            f'{listing(unused)} does not enter the "{reader.target.name}" prediction, so it has no '
+            "effect on it. Choose another with `which`."
+        )
     check_keywords("`variables`", names, reader.variables)
     if not names:
         raise HeckselectError("`variables` is empty. Leave it out to get every variable's effect.")

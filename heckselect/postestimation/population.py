@@ -41,6 +41,9 @@ from heckselect.postestimation.inference import Parameters
 from heckselect.postestimation.prediction import Target
 
 _KEY = "average"
+NO_ERROR = (
+    "An average has no standard error if it depends on a parameter that has none: see `flags`."
+)
 
 
 class NoRowsError(HeckselectError):
@@ -110,6 +113,8 @@ def average(
         )
     errors = total_errors(means, delta.ravel(), summer, parameters, rows, fit)
 
+    if np.isnan(errors).any():
+        warn(NO_ERROR)
     gradients = means.gradients.reshape(len(errors), -1)
 
     def along_walk(points: Floats) -> Floats:
@@ -370,9 +375,10 @@ def refuse_incomplete(
     table = reader.as_table(source)[0]
     gaps = {name: table[name].missing for name in reader.variables if name not in setting}
     missing = [name for name, rows in gaps.items() if rows is not None and rows[left_out].any()]
-    cause = (
-        f"lack {listing(missing)}" if missing else "have a level or value that no selected row has"
-    )
+    cause = "have a level that no selected row has, or a value such as log(0)"
+    if reader.target.layout.other_columns.get("exposure"):
+        cause += " or an exposure of 0"
+    cause = f"lack {listing(missing)}" if missing else cause
     raise HeckselectError(
         f"The population has no average: {count(left_out.sum(), 'unselected row')} {cause}, so "
         "they have no prediction. Say which rows are meant with `data=`, or hold that variable "

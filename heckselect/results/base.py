@@ -277,12 +277,12 @@ class SelectionResults(Estimates, TableProtocols):
             return data
         if not is_dask(data):
             return self._panel.for_prediction(Table(data), self.nobs)
-        from heckselect.partitioned.panel import with_entity_means
+        from heckselect.partitioned.panel import with_entity_means_in_order
 
         if set(self._panel.means) <= set(data.columns):
             return data
         self._panel.warn_of_new_means("is in Dask and lacks the means")
-        return with_entity_means(data, self._panel)
+        return with_entity_means_in_order(data, self._panel)
 
     def _data(self, data: Any, target: Target) -> Any:
         """`data` in the form that both designs read."""

@@ -23,7 +23,7 @@ from heckselect.postestimation.population import average
 from heckselect.postestimation.prediction import LinearIndices, Target, predict
 from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.rows import AveragingResults
-from heckselect.results.tables.columns import with_origin
+from heckselect.results.tables.origin import Averaging, effects_with_origin, with_origin
 from heckselect.storage.record import Record
 
 
@@ -136,7 +136,7 @@ class LinearResults(AveragingResults):
         ):
             # An effect that is the same on every row can be had from the selected ones.
             rows = replace(rows, source=LocalRows.of_data(self._dataset))
-        return marginal_effects(
+        effects = marginal_effects(
             reader,
             self._parameters,
             replace(rows, absent=unheld),
@@ -145,6 +145,7 @@ class LinearResults(AveragingResults):
             known=self._info.variables,
             alerts=self._fit_info.alerts,
         )
+        return effects_with_origin(effects, self, Averaging(reader.target, at, data is not None))
 
     @numerics
     @with_shared_text
@@ -201,7 +202,7 @@ class LinearResults(AveragingResults):
         rows = self._rows_to_average(reader, data, weights, by, finds_subgroups=True)
         fit = None if rows.is_given else self._own_fit
         table = average(reader, self._inference, rows, at, fit, alpha)
-        return with_origin(table, self, mean_of=reader.target)
+        return with_origin(table, self, Averaging(reader.target, at, data is not None))
 
     @numerics
     @with_shared_text

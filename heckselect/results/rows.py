@@ -36,22 +36,24 @@ class AveragingResults(SelectionResults):
         groups, data = read_by(by), self._given(data)
         if finds_subgroups:
             _warn_of_unmodelled_groups(groups, reader, self._info.selection_name)
+        partitioned = self._partitioned
         if data is None:
-            return _own_rows(self.model.dataset, self._partitioned, groups, weights)
-        if is_dask(data):
-            from heckselect.partitioned.source import DaskRows
-
-            return AveragedRows(DaskRows.given(data, reader.variables), True, groups, weights)
-        source = self._data(data, reader.target)
-        if finds_subgroups and self._has_rows and self._partitioned is None:
+            return _own_rows(self.model.dataset, partitioned, groups, weights)
+        source = data if is_dask(data) else self._data(data, reader.target)
+        if finds_subgroups and self._has_rows and partitioned is None:
             subgroup = _subgroup_rows(self._dataset, source, reader, groups, weights)
             if subgroup is not None:
                 return subgroup
+        # Other effects say in their heading whether they are weighted.
         if finds_subgroups and weights is None and self._info.weighting:
             warn(
                 "The fit is weighted, but this average over `data` is not. Name their weights "
                 "with `weights`, which may be a column of ones."
             )
+        if is_dask(data):
+            from heckselect.partitioned.source import DaskRows
+
+            return AveragedRows(DaskRows.given(data, reader.variables), True, groups, weights)
         n_rows = len(source) if isinstance(source, Table) else self._count_rows(reader, source)
         return AveragedRows(LocalRows.given(source, n_rows), True, groups, weights)
 

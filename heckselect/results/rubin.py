@@ -13,6 +13,7 @@ from heckselect.errors import HeckselectError, listing
 from heckselect.estimation.scales import from_working, to_working
 from heckselect.numerics.types import Floats
 from heckselect.postestimation.cells import column_titles, format_rows
+from heckselect.postestimation.functions import ALPHA
 from heckselect.postestimation.inference import critical_value
 from heckselect.postestimation.render import Section, Summary
 from heckselect.postestimation.shared_text import with_shared_text
@@ -99,9 +100,11 @@ class Combined:
         """
         bounds = self.conf_int(alpha)
         columns = {"estimate": self.params, "std_err": self.bse, "z": self.tvalues}
-        return pd.DataFrame(
+        table = pd.DataFrame(
             columns | {"pvalue": self.pvalues, "lower": bounds[0], "upper": bounds[1]}
         )
+        table.attrs[ALPHA] = float(alpha)
+        return table
 
     @with_shared_text
     def summary(self, alpha: float = 0.05) -> Summary:

@@ -30,7 +30,7 @@ from heckselect.results.linear import HeckmanResults
 from heckselect.results.loaded import LoadedResults
 from heckselect.results.regime import RegimeResults
 from heckselect.results.replicate import ReplicateResults
-from heckselect.results.tables.columns import with_origin
+from heckselect.results.tables.origin import ORIGIN, Averaging, treatment_with_origin
 
 
 class TreatmentMethods(LinearResults):
@@ -86,11 +86,14 @@ class TreatmentMethods(LinearResults):
             with suppress(NoRowsError) if tables else nullcontext():  # a regime may have no rows
                 tables.append(difference.average(rows, effect, alpha))
         table = pd.concat(tables)
+        table = treatment_with_origin(
+            table, self, Averaging(difference.reader.target, None, data is not None)
+        )
         if table.index.nlevels == 1:
-            return with_origin(table.reindex(list(EFFECTS)), self)
+            return table.reindex(list(EFFECTS))
         groups = tables[0].index.to_frame(index=False).iloc[:, :-1]
         every = groups.merge(pd.DataFrame({table.index.names[-1]: list(EFFECTS)}), how="cross")
-        return with_origin(table.reindex(pd.MultiIndex.from_frame(every)), self)
+        return table.reindex(pd.MultiIndex.from_frame(every))
 
     @numerics
     @with_shared_text
@@ -136,7 +139,8 @@ class TreatmentMethods(LinearResults):
         difference, rows = self._difference(
             self._regimes[1], "expected", exponentiate, data, weights, by
         )
-        return with_origin(difference.marginal(rows, resistance, alpha), self)
+        averaging = Averaging(difference.reader.target, None, data is not None)
+        return treatment_with_origin(difference.marginal(rows, resistance, alpha), self, averaging)
 
     @with_shared_text
     def predict(  # type: ignore[override]
@@ -256,10 +260,10 @@ class TreatmentMethods(LinearResults):
         both = [
             self._regime(which, own, treated).average(which, *args, **options) for own in (0, 1)
         ]
+        for own in both:  # the rows now say which treatment
+            own.attrs[ORIGIN]["facts"]["Mean of"] = which
         table = pd.concat(both, keys=(0, 1), names=["treatment"])
-        table = table.droplevel(1) if table.index.names[1:] == [None] else table
-        target = self._target(which, None, options.get("exponentiate", False))
-        return with_origin(table, self, mean_of=replace(target, layout=self._parameters.layout))
+        return table.droplevel(1) if table.index.names[1:] == [None] else table
 
     @with_shared_text
     def summary(

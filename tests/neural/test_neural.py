@@ -184,6 +184,7 @@ def test_errors_allow_for_the_bias_from_many_inputs():
         ("y ~ x1 + x2 | site ~ x1 + x2 + z", "continuous", "almost perfectly"),
         ("y ~ x1 + x2 | A ~ 1", "continuous", "any better than a constant"),
         ("y > 0.5 ~ x1 + x2 | A ~ x1 + x2", "binary", "no variable is excluded"),
+        ("y ~ x1 + x2 | A ~ x1 + x2", "continuous", "no variable is excluded"),
     ],
 )
 def test_says_when_rho_is_not_identified(data, formula, outcome, cause):
@@ -301,3 +302,16 @@ def test_a_convolutional_network_trains_through_a_dataset():
     unseen = domain < 0
     assert (res.predict(images[unseen]).idxmax(axis=1) == digits.target[unseen]).mean() > 0.85
     assert res.predict(items, "selection").equals(res.predict(images.numpy(), "selection"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "filler", "n_domains"), [(bool, 0, 1), (bool, None, 1), (int, 0, 1), (int, None, 2)]
+)
+def test_a_datasets_flag_is_an_indicator_unless_both_labels_have_outcomes(dtype, filler, n_domains):
+    drawn = hs.simulate.domains(200).data
+    y = drawn["y_full"] if filler is None else drawn["y"].fillna(filler)
+    columns = drawn[["x1", "z1"]], y, drawn["s"].astype(dtype)
+    items = torch.utils.data.TensorDataset(*(torch.tensor(own.to_numpy()) for own in columns))
+    info = NeuralHeckman.from_dataset(items, extractor=nn.Linear(2, 2)).info
+    assert len(info.layout.domains) == n_domains
+    assert info.nobs_selected == (drawn["s"].sum() if n_domains == 1 else 200)

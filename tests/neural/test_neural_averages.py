@@ -232,3 +232,16 @@ def test_what_a_network_cannot_honour_is_refused(data):
     for message, call in calls.items():
         with pytest.raises(hs.HeckselectError, match=message):
             call()
+
+
+def test_warnings_of_what_a_network_cannot_learn(data):
+    data = data.assign(income=np.exp(1.5 * data["x2"]), state=np.arange(len(data)) % 12)
+    model = hs.heckneural("y ~ x1 + income + C(state) | A + B ~ x1 + z", data, hidden=(4,))
+    with pytest.warns(hs.HeckselectWarning) as caught:
+        res = model.fit(cov_type="cluster", cov_kwds={"groups": "state"}, **BRIEF)
+        res.get_margeff(variables=["x1", "income"])
+        res.average(by="x2_sign", data=data.assign(x2_sign=data["x2"] > 0))
+    messages = " ".join(str(own.message) for own in caught)
+    assert "each lie within one cluster" in messages
+    assert "`income` is very skewed" in messages and "`x1`" not in messages
+    assert "does not have `x2_sign`" in messages

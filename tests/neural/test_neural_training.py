@@ -235,3 +235,24 @@ def test_more_correlations_than_rows_can_be_trained_and_saved(tmp_path):
     np.testing.assert_allclose(res.predict().sum(axis=1), 1, atol=1e-6)
     res.save(tmp_path / "model")
     assert hs.load(tmp_path / "model", extractor=nn.Flatten()).predict(inputs).equals(res.predict())
+
+
+@quietly
+def test_a_checkpoint_knows_its_layers_and_frozen_weights(data, tmp_path):
+    def fit(activation, frozen_seed, seed):
+        torch.manual_seed(frozen_seed)
+        backbone = nn.Linear(2, 4).requires_grad_(False)
+        torch.manual_seed(seed)
+        extractor = nn.Sequential(backbone, activation, nn.Linear(4, 4))
+        model = hs.heckneural(FORMULA, data, extractor=(extractor, None), hidden=(4,))
+        return model.fit(checkpoint=tmp_path / "state", **SHORT).predict()
+
+    assert fit(nn.ReLU(), 0, seed=1).equals(fit(nn.ReLU(), 0, seed=2))
+    for other in ((nn.Tanh(), 0), (nn.ReLU(), 1)):
+        with pytest.raises(hs.HeckselectError, match="differs in `networks`"):
+            fit(*other, seed=1)
+
+
+def test_a_score_is_one_number(model, data):
+    with pytest.raises(hs.HeckselectError, match="must return one number"):
+        model.fit(validation=(data, data["f"]), score=lambda y, found: y - found, **SHORT)

@@ -220,8 +220,8 @@ def test_dask_gives_the_same(data):
     assert_allclose(res.tidy().iloc[:, 4:6], expected.tidy().iloc[:, 4:6], atol=1e-7)
     assert_allclose(res.average("conditional"), expected.average("conditional"), rtol=1e-6)
     with pytest.warns(hs.HeckselectWarning, match="lacks the means"):
-        predicted = res.predict(frame).compute()
-    assert_allclose(predicted[data.index], expected.predict(), rtol=1e-6)
+        predicted = frame.assign(mean=res.predict(frame)).compute()["mean"]
+    assert_allclose(predicted, expected.predict().sort_index(), rtol=1e-6)
     assert_allclose(res.influence().compute().loc[data.index], expected.influence(), atol=1e-7)
 
 

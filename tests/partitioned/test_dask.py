@@ -168,3 +168,11 @@ def test_rows_may_come_in_another_order_on_each_read(mroz):
     )
     with dask.config.set(scheduler="sync"):
         assert_same_fit(*(hs.heckman(MROZ_FORMULA, data).fit("mle") for data in (frame, mroz)))
+
+
+@pytest.mark.parametrize("effects", ["correlated", "random"])
+def test_a_panel_sends_the_workers_none_of_the_callers_variables(on_cluster, effects):
+    drawn = hs.simulate.panel(150, n_periods=2)
+    frame = dd.from_pandas(drawn.data, npartitions=2)  # `on_cluster` is a local, with no pickle
+    model = hs.heckpanel(drawn.formula, frame, "id", "year", effects=effects)
+    assert model.info.panel.n_entities == 150 and model.info.nobs == 300

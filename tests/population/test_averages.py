@@ -239,3 +239,14 @@ def test_other_rows_after_a_weighted_fit_warn():
 def test_refusals(call, message):
     with pytest.raises(hs.HeckselectError, match=message):
         call(PREVALENCE)
+
+
+def test_unweighted_rows_for_a_weighted_fit_give_a_warning():
+    drawn = hs.simulate.domains(500)
+    data = drawn.data.eval("w = exp(x1)")
+    res = hs.heckman(drawn.formula, data, weights="w").fit()
+    assert "given rows, unweighted" in hs.table(res.get_margeff(data=data)).as_text()
+    with pytest.warns(hs.HeckselectWarning, match="The fit is weighted"):
+        res.average(data=dd.from_pandas(data, npartitions=2))
+    with pytest.raises(hs.HeckselectError, match='`z1` does not enter the "population"'):
+        res.get_margeff(variables="z1")

@@ -151,8 +151,50 @@ def test_averages_and_effects_name_their_fit(tmp_path):
     assert row(table, "Fit", "Observations") == ["1,000"] * 3
     assert row(table, "Fit", "Standard errors") == ["robust"] * 3
     assert row(table, "Fit", "Mean of") == ["population", "population with treatment=1", ""]
-    assert row(table, "", "All")[1] == row(table, "", "treatment = 1")[0]
-    assert row(table, "", "All")[1] == f"{means['estimate'][1]:.3f}"
+    assert row(table, "", "Mean")[1] == row(table, "", "treatment = 1")[0]
+    assert row(table, "", "Mean")[1] == f"{means['estimate'][1]:.3f}"
+
+
+def test_a_column_says_what_it_is(mroz):
+    data = mroz.assign(g=np.array(["a", "b", "c"])[mroz["age"] % 3])
+    res = hs.heckman(
+        "log(wage) ~ log(educ) + C(g, Treatment('c')) | inlf ~ educ + kidslt6", data
+    ).fit()
+    ols = smf.ols("lwage ~ np.log(educ)", data).fit()
+    effects = res.get_margeff(at={"educ": 12}, exponentiate=True)
+    means = res.average(at={"g": "b"}, data=data.assign(educ=9), exponentiate=True)
+    shared = {"g": "Group", "educ": "School", "wage": "Wage", "for another table": "Unused"}
+    table = hs.table([res, ols, effects, means], labels=shared)
+    assert [title for _, title in table.as_frame()] == ["log(Wage)", "lwage", "Wage", "Wage"]
+    assert all(row(table, "", "log(School)")[:2])
+    assert row(table, "", "Group: b (against c)")[0] and row(table, "", "Group: b")[2]
+    assert "g from a" in table.note
+    assert row(table, "Fit", "At") == ["", "", "educ = 12", "g = b"]
+    assert row(table, "Fit", "Averaged over") == ["", "", "", "given rows"]
+    with pytest.warns(hs.HeckselectWarning, match="`kidslt`, which the table lacks"):
+        hs.table(res, labels=shared | {"kidslt": "Infants"})
+
+
+def test_the_note_has_the_intervals_own_level(fits):
+    means = fits["Heckman"].average(alpha=0.1)
+    assert hs.table([means, means], intervals=True).note.startswith("90% intervals")
+    with pytest.raises(hs.HeckselectError, match="90% and 95% intervals"):
+        hs.table([means, fits["Heckman"]], intervals=True)
+
+
+def test_a_multinomial_logit_stands_beside_the_probit():
+    from maketables import ETable
+
+    drawn = hs.simulate.domains(1000, outcome="multinomial")
+    logit = smf.mnlogit("y ~ x1 + x2", drawn.data.dropna()).fit(disp=False)
+    res = hs.heckmprobit(drawn.formula, drawn.data).fit()
+    table = hs.table([logit, res], stars=[], intervals=True, labels={"2": "Bus"})
+    assert [name for name, _ in table.as_frame()] == ["(1) 1", "(1) Bus", "(2) 1", "(2) Bus"]
+    assert row(table, "", "x2")[:2] == [f"{own:.3f}" for own in logit.params.loc["x2"]]
+    lower, upper = logit.conf_int().iloc[4]
+    assert row(table, "", "x1", below=1)[1] == f"({lower:.3f}, {upper:.3f})"
+    assert row(table, "Fit", "Base class") == ["0"] * 4
+    assert "rho (1)" in ETable([res]).make(type="tex")
 
 
 def test_a_negative_binomials_alpha_has_one_row():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import heckselect as hs
-from heckselect.results import linear
+from heckselect.results import likelihood
 from heckselect.storage import archive, file
 
 
@@ -25,7 +25,7 @@ def test_save_makes_no_refit_and_says_so(model, tmp_path, monkeypatch):
     res = model.fit("mle")
     with monkeypatch.context() as patch:
         for refit in ("estimate", "higher_maximum"):
-            patch.setattr(linear, refit, lambda *_: pytest.fail("refitted"))
+            patch.setattr(likelihood, refit, lambda *_: pytest.fail("refitted"))
         loaded = reloaded(reloaded(res, tmp_path), tmp_path)
     assert (loaded.llf, loaded.aic, loaded.bic) == (res.llf, res.aic, res.bic)
     found, whole = loaded.summary(), res.summary()

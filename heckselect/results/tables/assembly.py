@@ -51,7 +51,7 @@ def table(
     digits
         Decimal places. A number that they would leave with no digit gets more.
     intervals
-        Puts 95% intervals under the estimates, in place of standard errors.
+        Puts intervals under the estimates, in place of standard errors.
     stars
         The p-values below which an estimate gets one more star. An empty list gives none.
     caption
@@ -102,23 +102,25 @@ def table(
             cells_of(FACTS, name)[j] = Cell(text)
     groups = list(dict.fromkeys([MAIN, *(row.group for row in by_key.values())]))
     rows = sorted(by_key.values(), key=lambda row: _place(groups, row))
-    note = _note(rows, stars, intervals)
+    below = _interval_level(columns) + " intervals" if intervals else "Standard errors"
+    notes = dict.fromkeys([_note(rows, stars, below), *(column.note for column in columns)])
     headings, rows = relabelled(headings, rows, {} if labels is None else labels)
     alerts = {
-        alert: name
-        for (name, _), own in zip(headings, columns, strict=True)
+        alert: heading.name
+        for heading, own in zip(headings, columns, strict=True)
         for alert in own.alerts
     }
     for alert, name in alerts.items():
         warn(f"Column {name} of the table: {alert}")
-    return RegressionTable(caption, note, headings, rows)
+    return RegressionTable(caption, " ".join(filter(None, notes)), headings, rows)
 
 
 def _identity(column: str) -> frozenset[Part]:
-    """One key for `a:b` and `b:a`, for `C(g)[T.2]` and `g[T.2]`, and for `d[T.True]` and `d`."""
+    """One key for a column, whichever way it is spelled: `b:a`, `C(g)`, `np.log`, `d[T.True]`."""
     parts = set()
     for code, level in parts_of(column):
         name = re.sub(r"^C\((\w+)\)$", r"\1", code) if level else code
+        name = re.sub(r"\bnp\.", "", name)
         parts.add(Part(name, "" if level == "[T.True]" else level))
     return frozenset(parts)
 
@@ -132,7 +134,7 @@ def _read(fits: Any) -> tuple[list[Heading], list[Column]]:
     named = [(str(name), column) for name, own in fits.items() for column in columns_of(own)]
     if not named:
         raise HeckselectError("`table` needs at least one fit.")
-    headings = [Heading(f"{name} {column.part}".strip(), column.title) for name, column in named]
+    headings = [Heading(name, column.title, column.part) for name, column in named]
     return headings, [column for _, column in named]
 
 
@@ -181,9 +183,18 @@ def _place(groups: list[str], row: Row) -> tuple[int, ...]:
     return row.group == ERRORS, groups.index(row.group), is_hidden, is_intercept
 
 
-def _note(rows: list[Row], stars: Sequence[float], intervals: bool) -> str:
+def _interval_level(columns: list[Column]) -> str:
+    levels = sorted({f"{100 * (1 - column.alpha):g}%" for column in columns})
+    if len(levels) > 1:
+        raise HeckselectError(
+            f"The columns have {' and '.join(levels)} intervals. Make them with one `alpha`."
+        )
+    return levels[0]
+
+
+def _note(rows: list[Row], stars: Sequence[float], below: str) -> str:
     cells = [cell for row in rows if row.group != FACTS for cell in row.cells]
-    sentences = [f"{'95% intervals' if intervals else 'Standard errors'} are in parentheses."]
+    sentences = [f"{below} are in parentheses."]
     if any(cell.text not in ("", "yes") and not cell.below for cell in cells):
         sentences.append("An estimate without them is fixed, on a boundary or not determined.")
     if any(cell.stars for cell in cells):

@@ -10,16 +10,14 @@ import pandas as pd
 from heckselect.design.layout import tagged
 from heckselect.errors import HeckselectError
 from heckselect.postestimation.effects import MarginalEffects
-from heckselect.postestimation.prediction import Target
+from heckselect.postestimation.functions import ALPHA
 from heckselect.postestimation.treatment_effects import EFFECTS
 from heckselect.postestimation.wald import no_selection_test
 from heckselect.results.base import SelectionResults
+from heckselect.results.tables.origin import COVARIANCE_NAMES, ORIGIN, fit_facts
 
 MAIN, ERRORS, TREATMENT_EFFECTS = "", "Errors", "Treatment effects"
 _NUMBERS = ["estimate", "std_err", "pvalue", "lower", "upper"]
-_METHODS = {"mle": "ML", "twostep": "two-step"}
-_COVARIANCES = {"nonrobust": "model", "HC0": "robust", "cluster": "clustered", "opg": "OPG"}
-_ORIGIN = "heckselect"  # a key in a data frame's `attrs`
 
 
 class Entry(NamedTuple):
@@ -37,25 +35,9 @@ class Column(NamedTuple):
     entries: list[Entry]
     facts: dict[str, str]
     alerts: tuple[str, ...] = ()
+    alpha: float = 0.05  # of its intervals
+    note: str = ""
     part: str = ""  # the regime or class, where a fit has a column for each
-
-
-def with_origin(
-    estimates: pd.DataFrame, res: SelectionResults, *, mean_of: Target | None = None
-) -> pd.DataFrame:
-    """Averages or treatment effects, noted with what a table says of their fit."""
-    title, facts = res._info.endog_names, dict(_fit_facts(res))
-    if mean_of is not None:
-        title = title if mean_of.uses_outcome else res._info.selection_name
-        facts["Mean of"] = _prediction_name(mean_of.description)
-    # Plain values only, since pandas writes them into Parquet files.
-    origin = {"title": title, "facts": facts, "alerts": list(res._fit_info.alerts)}
-    estimates.attrs[_ORIGIN] = origin
-    return estimates
-
-
-def _prediction_name(description: str) -> str:
-    return description.removeprefix("the ").replace(" prediction", "")
 
 
 def columns_of(source: Any) -> list[Column]:
@@ -68,9 +50,11 @@ def columns_of(source: Any) -> list[Column]:
         return [_of_frame(source)]
     if hasattr(source, "margeff_se"):  # statsmodels'
         table = source.summary_frame().iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
-        return [_of_estimates("effects", table)]
+        kind = source.margeff_options["method"]
+        column = _of_estimates(str(source.results.model.endog_names), table)
+        return [column._replace(facts={"Method": kind})]
     if hasattr(source, "params") and hasattr(source, "conf_int"):
-        return [_of_other_fit(source)]
+        return _of_classes(source) if np.ndim(source.params) == 2 else [_of_other_fit(source)]
     raise HeckselectError(
         f"`table` cannot show a {type(source).__name__}. It takes fits, marginal effects, "
         "and tables such as that of treatment_effects()."
@@ -104,9 +88,11 @@ def _of_fit(res: SelectionResults) -> list[Column]:
         Entry(ERRORS, f"sd of {own.name}", own.sd, own.std_err) for own in res._fit_info.components
     ]
     facts, outcome = dict(_facts(res)), res.model.endog_names
+    if layout.family.has_levels() and layout.n_indices > 1:
+        facts["Base class"] = str(layout.family.levels[0])
     regimes = {"0": "untreated", "1": "treated"} if layout.is_treatment else {}
     return [
-        Column(outcome, own, facts, res._fit_info.alerts, regimes.get(label, label))
+        Column(outcome, own, facts, res._fit_info.alerts, part=regimes.get(label, label))
         for label, own in entries.items()
     ]
 
@@ -118,22 +104,8 @@ def _equation_title(equation: str, domain: str, is_treatment: bool) -> str:
     return f"{name[0].upper()}{name[1:]} equation{f': {domain}' if domain else ''}"
 
 
-def _fit_facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
-    yield "Observations", f"{res.nobs:,}"
-    yield "Treated" if res._parameters.layout.is_treatment else "Selected", f"{res.nobs_selected:,}"
-    info = res._info
-    if info.panel is not None:
-        yield "Entities", f"{info.panel.n_entities:,}"
-    yield "Method", _METHODS.get(res.method, res.method)
-    is_corrected = res.cov_type == "nonrobust" and res.method != "mle"
-    yield (
-        "Standard errors",
-        "corrected" if is_corrected else _COVARIANCES.get(res.cov_type, res.cov_type),
-    )
-
-
 def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
-    yield from _fit_facts(res)
+    yield from fit_facts(res)
     info = res._info
     if res.method == "mle":
         yield f"Log {'pseudo' if info.is_composite else ''}likelihood", f"{res.llf:,.1f}"
@@ -161,22 +133,24 @@ def _of_effects(effects: MarginalEffects) -> Column:
         for name, kind in effects.kinds.items()
         if kind.startswith("from ")
     }
-    estimates, summary = effects.summary_frame(), effects.summary()
-    estimates = estimates.rename(index=as_dummies, level="variable")
-    facts = {"Effect on": _prediction_name(dict(summary.left)["On:"])}
-    return _of_estimates("effects", estimates)._replace(facts=facts, alerts=summary.alerts)
+    estimates = effects.summary_frame().rename(index=as_dummies, level="variable")
+    bases = dict.fromkeys(
+        f"{name.partition('[')[0]} {effects.kinds[name]}" for name in as_dummies if "[" in name
+    )
+    note = f"A factor's effects are changes: {', '.join(bases)}." if bases else ""
+    estimates.attrs[ORIGIN] = effects._origin
+    return _of_frame(estimates)._replace(note=note)
 
 
 def _of_frame(estimates: pd.DataFrame) -> Column:
-    if (origin := estimates.attrs.get(_ORIGIN)) is None:
-        return _of_estimates("", estimates)
-    are_means = "Mean of" in origin["facts"]
+    origin = estimates.attrs.get(ORIGIN) or {"title": "", "facts": {}, "alerts": []}
+    alpha, are_means = estimates.attrs.get(ALPHA, 0.05), "Mean of" in origin["facts"]
     if are_means:  # that a mean is not 0 is no finding, so it gets no stars
         estimates = estimates.assign(pvalue=math.nan)
         if estimates.index.names == [None] and len(estimates) == 1:
-            estimates = estimates.set_axis(["All"])
+            estimates = estimates.set_axis(["Mean"])
     column = _of_estimates(origin["title"], estimates, are_rows_levels=are_means)
-    return column._replace(facts=origin["facts"], alerts=tuple(origin["alerts"]))
+    return column._replace(facts=origin["facts"], alerts=tuple(origin["alerts"]), alpha=alpha)
 
 
 def _of_estimates(title: str, table: pd.DataFrame, *, are_rows_levels: bool = False) -> Column:
@@ -200,8 +174,6 @@ def _level(variable: Hashable, level: object) -> str:
 
 def _of_other_fit(res: Any) -> Column:
     """Anything in the vocabulary of statsmodels or linearmodels."""
-    if np.ndim(res.params) != 1:
-        raise HeckselectError(f"`table` cannot show the several equations of {type(res).__name__}.")
     model = getattr(res, "model", None)
     names = res.params.index if isinstance(res.params, pd.Series) else model.exog_names  # type: ignore[union-attr]
     if hasattr(res, "summary_frame"):  # Lee's bounds, or a pool of imputations
@@ -213,11 +185,42 @@ def _of_other_fit(res: Any) -> Column:
     entries = [Entry(MAIN, str(name).removeprefix("outcome."), *own) for name, *own in rows]
     if type(model).__name__.startswith("NegativeBinomial") and entries[-1].name == "alpha":
         entries[-1] = entries[-1]._replace(group=ERRORS, pvalue=math.nan)  # beside hecknegbin's
+    return Column(_other_outcome(model), entries, _other_facts(res))
+
+
+def _of_classes(res: Any) -> list[Column]:
+    """statsmodels' multinomial logit, with a column for each class but the first."""
+    if type(res.model).__name__ != "MNLogit":
+        raise HeckselectError(f"`table` cannot show the several equations of {type(res).__name__}.")
+    base, *others = (name.rpartition("=")[2] for name in res.model._ynames_map.values())
+    shape = len(others), len(res.model.exog_names), 2
+    numbers = np.dstack([np.asarray(own).T for own in (res.params, res.bse, res.pvalues)])
+    numbers = np.dstack((numbers, np.reshape(np.asarray(res.conf_int()), shape)))
+    facts = _other_facts(res) | {"Base class": base}
+    return [
+        Column(
+            _other_outcome(res.model),
+            [Entry(MAIN, name, *row) for name, row in zip(res.model.exog_names, rows, strict=True)],
+            facts,
+            part=label,
+        )
+        for label, rows in zip(others, numbers, strict=True)
+    ]
+
+
+def _other_outcome(model: Any) -> str:
+    is_linearmodels = hasattr(model, "dependent")
+    return str(
+        model.dependent.pandas.columns[0] if is_linearmodels else getattr(model, "endog_names", "")
+    )
+
+
+def _other_facts(res: Any) -> dict[str, str]:
     facts = {"Observations": f"{res.nobs:,.0f}"} if hasattr(res, "nobs") else {}
-    if model is not None:
-        facts["Method"] = type(model).__name__
-    if hasattr(res, "cov_type"):
-        facts["Standard errors"] = _COVARIANCES.get(res.cov_type, res.cov_type)
+    if hasattr(res, "model"):
+        facts["Method"] = type(res.model).__name__
+    if cov_type := getattr(res, "cov_type", None) or getattr(res, "_cov_type", "").lower():
+        facts["Standard errors"] = COVARIANCE_NAMES.get(cov_type, cov_type)
     if hasattr(res, "rsquared"):
         facts["R-squared"] = f"{res.rsquared:.3f}"
-    return Column(str(getattr(model, "endog_names", "")), entries, facts)
+    return facts

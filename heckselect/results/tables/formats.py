@@ -29,6 +29,11 @@ class Cell(NamedTuple):
 class Heading(NamedTuple):
     name: str
     outcome: str
+    part: str  # the regime or class, where a fit has a column for each
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.part}".strip()
 
 
 class Row(NamedTuple):
@@ -67,7 +72,8 @@ class RegressionTable:
             if any(cell.below for cell in cells):
                 lines.append((group, "", *(cell.below for cell in cells)))
         table = pd.DataFrame(lines).set_index([0, 1]).rename_axis([None, None])
-        return table.set_axis(pd.MultiIndex.from_tuples(self._headings), axis=1)
+        columns = [(own.title, own.outcome) for own in self._headings]
+        return table.set_axis(pd.MultiIndex.from_tuples(columns), axis=1)
 
     def as_text(self) -> str:
         """Plain text."""
@@ -150,7 +156,7 @@ class RegressionTable:
 
     @property
     def _on_screen(self) -> Summary:
-        names, outcomes = zip(*self._headings, strict=True)
+        names, outcomes = zip(*((own.title, own.outcome) for own in self._headings), strict=True)
         sections = [Section("", (("", *outcomes),))] if any(outcomes) else []
         for group, part in self.as_frame().droplevel(1, axis=1).groupby(level=0, sort=False):
             rows = tuple(part.droplevel(0).itertuples(name=None))
@@ -170,7 +176,7 @@ class RegressionTable:
             )
             for row in self._rows
         ]
-        columns = [(escape(outcome), escape(name)) for name, outcome in self._headings]
+        columns = [(escape(own.outcome), escape(own.title)) for own in self._headings]
         if is_latex:  # a long heading would widen its column
             columns = [(outcome, _on_two_lines(name)) for outcome, name in columns]
         cells = [[write(cell) for cell in row.cells] for row in self._rows]

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 
-from heckselect.errors import HeckselectError, listing
+from heckselect.errors import HeckselectError, listing, warn
 from heckselect.postestimation.terms import parts_of
 from heckselect.results.tables.formats import FACTS, Heading, Row
 
-_FACTOR = re.compile(r"C\((\w+)[,)]")
+_FACTOR = re.compile(r"C\((?P<name>\w+)(?:, *(?P<coding>.*))?\)")
+_BASE = re.compile(r"Treatment\((?:reference=)?['\"]?(.*?)['\"]?\)")
+_VARIABLE = re.compile(r"(?<![\w.'\"])[A-Za-z_]\w*(?![\w.(=])")
 
 
 def relabelled(
@@ -16,7 +19,9 @@ def relabelled(
     if not isinstance(labels, Mapping):
         raise HeckselectError('`labels` is a dict, such as {"educ": "Years of school"}.')
     words = _Words({str(name): str(label) for name, label in labels.items()})
-    headings = [own._replace(outcome=words.one(own.outcome)) for own in headings]
+    headings = [
+        own._replace(outcome=words.code(own.outcome), part=words.one(own.part)) for own in headings
+    ]
     rows = [
         row._replace(
             group=row.group if row.group == FACTS else words.phrase(row.group),
@@ -24,11 +29,17 @@ def relabelled(
         )
         for row in rows
     ]
-    if unused := [name for name in words.labels if name not in words.seen]:
-        names = [name for name in words.seen if name]
+    # One dict may serve many tables, so a name that this one lacks need be no mistake.
+    names = [name for name in words.seen if name]
+    unused = [name for name in words.labels if name not in words.seen]
+    if unused and len(unused) == len(words.labels):
         raise HeckselectError(
             f"`labels` has {listing(unused)}, but the table has {listing(names)}."
         )
+    unlabelled = [name for name in names if name not in words.labels]
+    for name in unused:
+        if near := get_close_matches(name, unlabelled, n=1, cutoff=0.85):
+            warn(f"`labels` has `{name}`, which the table lacks. It has `{near[0]}`.")
     return headings, rows
 
 
@@ -51,12 +62,27 @@ class _Words:
             return "".join(pieces)
         return self._column(text)
 
+    def code(self, code: str) -> str:
+        """Such as `log(inc)`, which may have a label as a whole or for its variable."""
+        if self.one(code) != code:
+            return self.labels[code]
+        worded = _VARIABLE.sub(lambda name: self.one(name[0]), code)
+        return code if worded == code else worded.replace("np.", "")
+
     def _column(self, column: str) -> str:
         """`C(region)[T.west]:educ` is "Region: west x educ", once any part of it has a label."""
-        parts = []
+        plain, worded = [], []
         for code, bracket in parts_of(column):
-            factor, level = _FACTOR.match(code), bracket[1:-1].removeprefix("T.")
-            name = factor[1] if factor and code not in self.labels else code
-            parts.append([name, level] if level else [name])
-        worded = [list(map(self.one, part)) for part in parts]
-        return column if worded == parts else " x ".join(map(": ".join, worded))
+            factor = None if code in self.labels else _FACTOR.fullmatch(code)
+            name, level = factor["name"] if factor else code, bracket[1:-1].removeprefix("T.")
+            plain.append(_with_level(name, level))
+            worded.append(_with_level(self.code(name), self.one(level)))
+            if factor and factor["coding"]:  # it decides what the coefficient means
+                base = _BASE.fullmatch(factor["coding"])
+                coding = f" (against {base[1]})" if base else f" ({factor['coding']})"
+                plain[-1], worded[-1] = plain[-1] + coding, worded[-1] + coding
+        return column if worded == plain else " x ".join(worded)
+
+
+def _with_level(name: str, level: str) -> str:
+    return f"{name}: {level}" if level else name

@@ -1,5 +1,6 @@
 """A fit as other libraries' tables need it."""
 
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,9 +88,15 @@ def _register_with_maketables() -> None:
             return isinstance(model, TableProtocols)
 
         def coef_table(self, model: TableProtocols) -> pd.DataFrame:
-            return super().coef_table(model.tabular())
+            return super().coef_table(model.tabular()).rename(index=_without_tags(model))
 
     registry.insert(0, Extractor())
+
+
+def _without_tags(res: Any) -> dict[str, str]:
+    """maketables takes a bracket for a factor's level, and would show `rho[1]` as "rho=1"."""
+    names = res.tabular().params.index.intersection(res.tidy().index)
+    return {name: re.sub(r"^(\w+)\[(.*?)\](?=\.|$)", r"\1 (\2)", name) for name in names}
 
 
 def _register_with_stargazer() -> None:
