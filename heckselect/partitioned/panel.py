@@ -24,7 +24,9 @@ def with_entity_means_in_order(frame: DataFrame, panel: Panel) -> DataFrame:
     (entity,) = stored_labels(Table(frame._meta), [panel.entity]) or [panel.entity]
     completed = with_entity_means(frame, panel)
     means = completed.map_partitions(_first_rows, entity, panel.means).repartition(npartitions=1)
-    return frame.map_partitions(_with_means, means, entity, meta=completed._meta)
+    # As a frame, the means would make Dask align the result with `frame` by a shuffle.
+    (whole,) = means.to_delayed()
+    return frame.map_partitions(_with_means, whole, entity, meta=completed._meta)
 
 
 def _first_rows(part: pd.DataFrame, entity: Hashable, means: list[str]) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def summarize(
     if model.likelihood == "truncated":
         title += ", truncated likelihood"
     terms = () if all_levels else terms_of(model.layout)
-    folded = [term for term in terms if len(term.positions) > MOST_SHOWN]
+    folded = [term for term in terms if _is_folded(term, model)]
     return Summary(
         title=title,
         alerts=fit.alerts,
@@ -72,6 +72,14 @@ def summarize(
             ),
         ),
     )
+
+
+def _is_folded(term: Term, model: ModelInfo) -> bool:
+    """A long term is, and so is each term of a panel's probits where those are long together."""
+    is_by_period = model.panel is not None and model.layout.has_dependence_equation
+    is_probit = is_by_period and term.equation.design == "selection"
+    is_crowded = is_probit and len(term.equation.columns) > 2 * MOST_SHOWN
+    return len(term.positions) > (1 if is_crowded else MOST_SHOWN)
 
 
 def _selection_word(model: ModelInfo) -> str:

@@ -220,7 +220,9 @@ def test_dask_gives_the_same(data):
     assert_allclose(res.tidy().iloc[:, 4:6], expected.tidy().iloc[:, 4:6], atol=1e-7)
     assert_allclose(res.average("conditional"), expected.average("conditional"), rtol=1e-6)
     with pytest.warns(hs.HeckselectWarning, match="lacks the means"):
-        predicted = frame.assign(mean=res.predict(frame)).compute()["mean"]
+        # As from one file for each wave, the partitions repeat their labels.
+        repeating = frame.reset_index(drop=True)
+        predicted = repeating.assign(mean=res.predict(repeating)).compute()["mean"]
     assert_allclose(predicted, expected.predict().sort_index(), rtol=1e-6)
     assert_allclose(res.influence().compute().loc[data.index], expected.influence(), atol=1e-7)
 

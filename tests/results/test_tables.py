@@ -197,6 +197,28 @@ def test_a_multinomial_logit_stands_beside_the_probit():
     assert "rho (1)" in ETable([res]).make(type="tex")
 
 
+def test_linearmodels_fits_have_their_outcome_and_errors():
+    from linearmodels import IV2SLS, PanelOLS
+
+    data = hs.simulate.panel(200, n_periods=3).data.dropna()
+    within = PanelOLS.from_formula("y ~ x1 + EntityEffects", data.set_index(["id", "year"]))
+    fits = [within.fit(cov_type="clustered", cluster_entity=True)]
+    fits.append(IV2SLS.from_formula("y ~ 1 + [x1 ~ x2]", data).fit())
+    table = hs.table(fits, stars=[])
+    assert [outcome for _, outcome in table.as_frame()] == ["y", "y"]
+    assert row(table, "", "x1") == [f"{own.params['x1']:.3f}" for own in fits]
+    assert row(table, "Fit", "Standard errors") == ["clustered", "robust"]
+
+
+def test_a_panels_probits_fold_where_they_are_long():
+    drawn = hs.simulate.panel(600, n_periods=5)
+    res = hs.heckpanel(drawn.formula, drawn.data, "id", "year").fit()
+    statistic = res.wald_test_terms().table["statistic"]["selection.year:z1"]
+    assert f"5 columns: chi2(5) = {statistic:.2f}" in str(res.summary())
+    assert "year[2]:z1" not in str(res.summary())
+    assert "year[2]:z1" in str(res.summary(all_levels=True))
+
+
 def test_a_negative_binomials_alpha_has_one_row():
     drawn = hs.simulate.domains(1000, outcome="negbin")
     plain = smf.negativebinomial("y ~ x1", drawn.data).fit(disp=False)

@@ -209,10 +209,11 @@ def _of_classes(res: Any) -> list[Column]:
 
 
 def _other_outcome(model: Any) -> str:
-    is_linearmodels = hasattr(model, "dependent")
+    if (dependent := getattr(model, "dependent", None)) is None:
+        return str(getattr(model, "endog_names", ""))
     return str(
-        model.dependent.pandas.columns[0] if is_linearmodels else getattr(model, "endog_names", "")
-    )
+        dependent.vars[0] if hasattr(dependent, "vars") else dependent.cols[0]
+    )  # linearmodels
 
 
 def _other_facts(res: Any) -> dict[str, str]:
