@@ -81,11 +81,16 @@ def planted_table(args, regressions, strengths):
     return table.join(by_fit[["covers", "warned", "silent miss"]].mean())
 
 
+def first_slope(population):
+    y = population["y"]
+    return np.linalg.lstsq(population.filter(regex=r"^x\d"), y - y.mean())[0][0]
+
+
 def families_trial(rng, regression):
     """Also the fit with the least BIC, and the range of all the fits' intervals."""
     population, records = standardised(regression), []
     x, truth = terms(population), population["y"].mean()
-    slope = np.linalg.lstsq(population.filter(regex=r"^x\d"), population["y"] - truth)[0][0]
+    slope = first_slope(population)
     for n, strength, (rho, through) in itertools.product(ROWS, STRENGTHS, DEPENDENCE):
         data, own = planted(rng, population, n, strength, rho, through), []
         for name, (keywords, options) in FAMILIES.items():
@@ -125,6 +130,35 @@ def families_table(args, regressions):
     )
 
 
+def slope_trial(rng, regression):
+    """Shuffling the residuals keeps their distribution, and cuts their ties to the regressors."""
+    real, records = standardised(regression), []
+    shuffled = real.assign(e=rng.permutation(real["e"]))
+    shuffled["y"] += shuffled["e"] - real["e"]
+    for errors, population in {"real": real, "shuffled": shuffled}.items():
+        x, slope = terms(population), first_slope(population)
+        for n, strength, (rho, through) in itertools.product(ROWS, STRENGTHS, DEPENDENCE):
+            data = planted(rng, population, n, strength, rho, through)
+            model = hs.heckman(f"y ~ {x} | s ~ {x} + z", data)
+            for covariance, options in {"default": {}, "HC0": {"cov_type": "HC0"}}.items():
+                lower, upper = recorded_fit(model, **options)[0].conf_int().loc["outcome.x1"]
+                records.append(
+                    {"errors": errors, "covariance": covariance, "covers": lower <= slope <= upper}
+                )
+    return records
+
+
+def slope_table(args, regressions):
+    records = pd.DataFrame(
+        record
+        for regression in regressions
+        for trial in run_trials(slope_trial, args, f"slope {regression.name}", regression)
+        for record in trial
+    )
+    by_case = records.groupby(["errors", "covariance"], sort=False)["covers"]
+    return by_case.agg(samples="size", covers="mean")
+
+
 def check_trial(rng, regression):
     """No row is selected on anything, so a pass can only do harm."""
     population, records = standardised(regression), []
@@ -153,8 +187,13 @@ def check_row(args, regressions):
 def main(argv=None):
     options = parser(__doc__, trials=5)
     options.add_argument("--families", action="store_true", help="try the wider families instead")
+    options.add_argument("--slope", action="store_true", help="study the slope's coverage instead")
     args = options.parse_args(argv)
     groups = {"main": REGRESSIONS, "further": FURTHER_REGRESSIONS}
+    if args.slope:
+        tables = {group: slope_table(args, own) for group, own in groups.items()}
+        save_table(pd.concat(tables, names=["data"]), args, "real_errors_slope")
+        return
     if args.families:
         tables = {group: families_table(args, own) for group, own in groups.items()}
         save_table(pd.concat(tables, names=["data"]), args, "real_errors_families")
