@@ -49,6 +49,16 @@ def planted(rng, population, n, strength, rho, through):
     return rows.assign(z=z, s=selected, y=rows["y"].where(selected))
 
 
+def all_records(trial, args, regressions, *arguments, prefix=""):
+    """The prefix gives a study its own draws."""
+    return pd.DataFrame(
+        record
+        for own in regressions
+        for records in run_trials(trial, args, prefix + own.name, own, *arguments)
+        for record in records
+    )
+
+
 def planted_trial(rng, regression, strengths):
     population, records = standardised(regression), []
     x, truth = terms(population), population["y"].mean()
@@ -68,12 +78,7 @@ def planted_trial(rng, regression, strengths):
 
 
 def planted_table(args, regressions, strengths):
-    records = pd.DataFrame(
-        record
-        for regression in regressions
-        for trial in run_trials(planted_trial, args, regression.name, regression, strengths)
-        for record in trial
-    )
+    records = all_records(planted_trial, args, regressions, strengths)
     records["silent miss"] = ~records["covers"] & ~records["warned"]
     by_fit = records.groupby("fit", sort=False)
     rmse = by_fit["error"].agg(lambda errors: np.sqrt(np.mean(errors**2)))
@@ -111,12 +116,7 @@ def families_trial(rng, regression):
 
 
 def families_table(args, regressions):
-    records = pd.DataFrame(
-        record
-        for regression in regressions
-        for trial in run_trials(families_trial, args, regression.name, regression)
-        for record in trial
-    )
+    records = all_records(families_trial, args, regressions)
     is_covered = (records["lower"] <= 0) & (records["upper"] >= 0)
     records["covers"] = is_covered.astype(float).where(
         records["lower"].notna() | records["error"].notna()
@@ -149,12 +149,7 @@ def slope_trial(rng, regression):
 
 
 def slope_table(args, regressions):
-    records = pd.DataFrame(
-        record
-        for regression in regressions
-        for trial in run_trials(slope_trial, args, f"slope {regression.name}", regression)
-        for record in trial
-    )
+    records = all_records(slope_trial, args, regressions, prefix="slope ")
     by_case = records.groupby(["errors", "covariance"], sort=False)["covers"]
     return by_case.agg(samples="size", covers="mean")
 
@@ -175,12 +170,7 @@ def check_trial(rng, regression):
 
 
 def check_row(args, regressions):
-    records = pd.DataFrame(
-        record
-        for regression in regressions
-        for trial in run_trials(check_trial, args, f"check {regression.name}", regression)
-        for record in trial
-    )
+    records = all_records(check_trial, args, regressions, prefix="check ")
     return {"samples": len(records)} | records.mean().to_dict()
 
 

@@ -211,9 +211,8 @@ def _of_classes(res: Any) -> list[Column]:
 def _other_outcome(model: Any) -> str:
     if (dependent := getattr(model, "dependent", None)) is None:
         return str(getattr(model, "endog_names", ""))
-    return str(
-        dependent.vars[0] if hasattr(dependent, "vars") else dependent.cols[0]
-    )  # linearmodels
+    names = dependent.vars if hasattr(dependent, "vars") else dependent.cols  # linearmodels'
+    return str(names[0])
 
 
 def _other_facts(res: Any) -> dict[str, str]:

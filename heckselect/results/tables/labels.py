@@ -64,10 +64,11 @@ class _Words:
 
     def code(self, code: str) -> str:
         """Such as `log(inc)`, which may have a label as a whole or for its variable."""
-        if self.one(code) != code:
-            return self.labels[code]
-        worded = _VARIABLE.sub(lambda name: self.one(name[0]), code)
-        return code if worded == code else worded.replace("np.", "")
+        if self.one(code) != code or "(" not in code:
+            return self.one(code)
+        short = code.replace("np.", "")
+        worded = _VARIABLE.sub(lambda name: self.one(name[0]), short)
+        return code if worded == short else worded
 
     def _column(self, column: str) -> str:
         """`C(region)[T.west]:educ` is "Region: west x educ", once any part of it has a label."""
