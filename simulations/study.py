@@ -50,4 +50,4 @@ def save_table(table, args, name):
     """Print a data frame, and write it as CSV."""
     args.out.mkdir(parents=True, exist_ok=True)
     table.to_csv(args.out / f"{name}.csv", float_format="%.4g")
-    print(table.to_string(float_format="%.3f"), end="\n\n")
+    print(table.to_string(float_format="{:.3f}".format), end="\n\n")

@@ -8,10 +8,10 @@ from scipy.stats import multivariate_normal, norm
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import StackingClassifier
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import BaggingRegressor, StackingClassifier
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_selection import RFECV
+from sklearn.feature_selection import RFE, RFECV
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -415,6 +415,30 @@ def test_no_wrapper_learns_from_the_fillers(routing, wrap):
     _, X, y, seen, model = draw("binary")
     with pytest.raises(hs.HeckselectError, match="would take the fillers for outcomes and undo"):
         wrap(model).fit(X, y, selected=seen)
+
+
+def test_no_search_scores_the_fillers_through_a_wrapper_or_an_own_metric(routing):
+    data, X, y, seen, model = draw()
+    own = metrics.make_scorer(lambda y, predicted: -np.nanmean((y - predicted) ** 2))
+    for estimator, scoring in [
+        (TransformedTargetRegressor(model), None),
+        (make_pipeline(StandardScaler(), BaggingRegressor(model)), None),
+        (model, own),
+    ]:
+        with pytest.raises(hs.HeckselectError, match="takes every value of y for an outcome"):
+            GridSearchCV(estimator, {}, scoring=scoring).fit(X, y, selected=seen)
+    assert np.isfinite(cross_val_score(model, X, data.y, scoring=own)).all()
+
+
+def test_columns_and_rows_keep_their_places(routing):
+    data, X, y, seen, model = draw()
+    for wrapper in (RFE(model), BaggingRegressor(model, max_features=2)):
+        with pytest.raises(hs.HeckselectError, match="`selection_only` would mean other ones"):
+            wrapper.fit(X, y, selected=seen)
+    with pytest.raises(hs.HeckselectError, match="`y` has the same row labels"):
+        model.fit(X, data.y[::-1])
+    by_set = HeckmanRegressor(selection_only={"z1"}).fit(X, data.y)
+    np.testing.assert_array_equal(by_set.coef_, model.fit(X, data.y).coef_)
 
 
 def test_a_fixed_threshold_keeps_the_correction(routing):

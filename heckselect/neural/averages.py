@@ -96,7 +96,9 @@ class DebiasedResults(AveragingResults):
         doubts = _warn_of_points(debiaser, reader, at or ())
         if table["estimate"].isna().any():
             warn("A group has no average, since none of its rows is held out or has a prediction.")
-        return with_origin(table, self, Averaging(reader.target, at, data is not None), doubts)
+        return with_origin(
+            table, self, Averaging(reader.target, at, rows, data is not None), doubts
+        )
 
     @numerics
     @with_shared_text
@@ -155,7 +157,9 @@ class DebiasedResults(AveragingResults):
             notes += ("With one fold, only the held-out rows among these count.",)
         frame = effects._frame
         effects = replace(effects, _frame=replace(frame, notes=(*frame.notes, *notes)))
-        return effects_with_origin(effects, self, Averaging(reader.target, at, data is not None))
+        return effects_with_origin(
+            effects, self, Averaging(reader.target, at, rows, data is not None)
+        )
 
     def _debiaser(self, which: str, domain: Hashable, exponentiate: bool) -> Debiaser:
         target, fitted = self._target(which, domain, exponentiate), self._cross_fitting

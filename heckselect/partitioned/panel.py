@@ -1,13 +1,11 @@
 """Each entity's means, as further columns of a Dask data frame."""
 
-from collections.abc import Hashable
-
 import pandas as pd
 from dask.dataframe import DataFrame
 
 from heckselect.data.table import Table
 from heckselect.formula.panel import Panel
-from heckselect.partitioned.frames import grouped_by, stored_labels
+from heckselect.partitioned.frames import grouped_by
 
 
 def with_entity_means(frame: DataFrame, panel: Panel) -> DataFrame:
@@ -21,18 +19,23 @@ def with_entity_means(frame: DataFrame, panel: Panel) -> DataFrame:
 
 def with_entity_means_in_order(frame: DataFrame, panel: Panel) -> DataFrame:
     """The rows stay where they are, and each partition is sent the means of all entities."""
-    (entity,) = stored_labels(Table(frame._meta), [panel.entity]) or [panel.entity]
     completed = with_entity_means(frame, panel)
-    means = completed.map_partitions(_first_rows, entity, panel.means).repartition(npartitions=1)
+    means = completed.map_partitions(_first_rows, panel, meta=_first_rows(completed._meta, panel))
     # As a frame, the means would make Dask align the result with `frame` by a shuffle.
-    (whole,) = means.to_delayed()
-    return frame.map_partitions(_with_means, whole, entity, meta=completed._meta)
+    (whole,) = means.repartition(npartitions=1).to_delayed()
+    return frame.map_partitions(_with_means, whole, panel, meta=completed._meta)
 
 
-def _first_rows(part: pd.DataFrame, entity: Hashable, means: list[str]) -> pd.DataFrame:
-    return part.drop_duplicates(entity)[[entity, *means]]
+def _entities(part: pd.DataFrame, panel: Panel) -> pd.DataFrame:
+    """As a column, though they may be the index."""
+    return pd.DataFrame({"entity": pd.Series(Table(part).raw(panel.entity)).array})
 
 
-def _with_means(part: pd.DataFrame, means: pd.DataFrame, entity: Hashable) -> pd.DataFrame:
-    own = part[[entity]].merge(means, on=entity, how="left").drop(columns=entity)
-    return part.assign(**{name: column.to_numpy() for name, column in own.items()})
+def _first_rows(part: pd.DataFrame, panel: Panel) -> pd.DataFrame:
+    means = part[panel.means].reset_index(drop=True)
+    return _entities(part, panel).join(means).drop_duplicates("entity")
+
+
+def _with_means(part: pd.DataFrame, means: pd.DataFrame, panel: Panel) -> pd.DataFrame:
+    own = _entities(part, panel).merge(means, on="entity", how="left")
+    return part.assign(**{name: own[name].to_numpy() for name in panel.means})

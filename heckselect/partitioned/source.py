@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pandas as pd
 from dask.dataframe import DataFrame
+from dask.utils import SerializableLock
 
 from heckselect.data.clusters import TALLIES, cells_of
 from heckselect.data.rows import Rows, given_rows
@@ -63,10 +64,12 @@ class DaskRows:
             return self.attach(sample, key, {}, lambda p: np.zeros((1, len(p.columns)), int)), cells
         cells = found.groupby(names, sort=False, observed=True)[TALLIES].sum().reset_index()
         numbering = pd.MultiIndex.from_frame(cells[names])
+        lock = SerializableLock()  # pandas builds an index's hash table on first use, unguarded
 
         def places(part: Part) -> Floats:
             codes, own = cells_of(part.columns, part.rows)
-            return numbering.get_indexer(pd.MultiIndex.from_frame(own[names]))[codes][None]
+            with lock:
+                return numbering.get_indexer(pd.MultiIndex.from_frame(own[names]))[codes][None]
 
         return self.attach(sample, key, wanted, places), cells
 

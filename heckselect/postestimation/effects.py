@@ -30,7 +30,6 @@ class MarginalEffects:
     kinds: dict[str, str]
     _frame: Summary  # the summary, but for its rows
     _df: float | None = None
-    _is_weighted: bool = False
     _origin: Mapping[str, Any] = field(default_factory=dict)  # what a table says of its fit
 
     def __repr__(self) -> str:

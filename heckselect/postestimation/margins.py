@@ -150,7 +150,6 @@ def marginal_effects(
         kinds,
         Summary("Marginal effects", alerts=alerts, left=header, notes=tuple(notes)),
         parameters.df,
-        is_weighted,
     )
 
 

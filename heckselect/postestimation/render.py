@@ -30,11 +30,18 @@ border-bottom:1px solid #8888}
 .heckselect .alert{border-left:4px solid #d33;background:#dd333318;padding:4px}
 .heckselect summary{margin:8px 9px;font-weight:bold;cursor:pointer;display:list-item}
 </style>"""
+# pdflatex has no such characters, and HTML and LaTeX have the same names for them.
+_MATHEMATICAL = (
+    *("ge", "le", "ne", "approx", "alpha", "beta", "gamma", "delta", "Delta"),
+    *("theta", "lambda", "mu", "pi", "rho", "sigma", "tau"),
+)
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": "'", "\n": " "}
     | {"[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
+    | {html.unescape(f"&{name};"): rf"$\{name}$" for name in _MATHEMATICAL}
+    | {html.unescape("&minus;"): "$-$"}
 )
 # A name in backticks, or a call such as fit(), fit("mle") or plots.qq(res).
 _CODE = re.compile(r"""`([^`]+)`|(\b[\w.]+\((?:res|[^()\s]*"[^()]*)?\)|\b\w+="[^"]*")""")

@@ -145,7 +145,9 @@ class LinearResults(AveragingResults):
             known=self._info.variables,
             alerts=self._fit_info.alerts,
         )
-        return effects_with_origin(effects, self, Averaging(reader.target, at, data is not None))
+        return effects_with_origin(
+            effects, self, Averaging(reader.target, at, rows, data is not None)
+        )
 
     @numerics
     @with_shared_text
@@ -202,7 +204,7 @@ class LinearResults(AveragingResults):
         rows = self._rows_to_average(reader, data, weights, by, finds_subgroups=True)
         fit = None if rows.is_given else self._own_fit
         table = average(reader, self._inference, rows, at, fit, alpha)
-        return with_origin(table, self, Averaging(reader.target, at, data is not None))
+        return with_origin(table, self, Averaging(reader.target, at, rows, data is not None))
 
     @numerics
     @with_shared_text

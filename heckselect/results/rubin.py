@@ -49,6 +49,8 @@ class Combined:
     missing_information: pd.Series
     n_imputations: int
     _covariance: Floats
+    _outcome: str
+    _nobs: int | None
     _layout: Layout | None  # of our own fits, whose σ and ρ get intervals on their working scales
 
     def __repr__(self) -> str:
@@ -180,6 +182,8 @@ def pool(fits: Iterable[Any]) -> Combined:
         missing_information=pd.Series(missing, names),
         n_imputations=m,
         _covariance=total,
+        _outcome=str(getattr(getattr(fits[0], "model", None), "endog_names", "")),
+        _nobs=int(fits[0].nobs) if hasattr(fits[0], "nobs") else None,
         _layout=fits[0]._parameters.layout if isinstance(fits[0], Estimates) else None,
     )
 

@@ -4,12 +4,21 @@ import itertools
 
 import pandas as pd
 
+from heckselect.design.layout import Layout
 from heckselect.families.predictors import Role
+from heckselect.postestimation.functions import ALPHA
 from heckselect.postestimation.inference import Parameters
 
 
 def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
-    layout, family = parameters.layout, parameters.layout.family
+    table = roles(parameters.layout).join(parameters.table(alpha).rename_axis("parameter"))
+    table.attrs[ALPHA] = float(alpha)
+    return table
+
+
+def roles(layout: Layout) -> pd.DataFrame:
+    """What each parameter is, and each λ after them."""
+    family = layout.family
     equations = {
         Role.OUTCOME: "outcome",
         Role.SELECTION: "selection",
@@ -27,5 +36,5 @@ def tidy(parameters: Parameters, alpha: float) -> pd.DataFrame:
         levels = family.index_labels if family.n_regimes > 1 else (None,)
         owners = itertools.product(layout.domains, levels)
         rows += [(equation, domain, level, family.derived_name) for domain, level in owners]
-    table = parameters.table(alpha).rename_axis("parameter")
-    return pd.DataFrame(rows, table.index, ["equation", "domain", "level", "term"]).join(table)
+    index = pd.Index([*layout.names, *layout.derived_names], name="parameter")
+    return pd.DataFrame(rows, index, ["equation", "domain", "level", "term"])

@@ -87,7 +87,7 @@ class TreatmentMethods(LinearResults):
                 tables.append(difference.average(rows, effect, alpha))
         table = pd.concat(tables)
         table = treatment_with_origin(
-            table, self, Averaging(difference.reader.target, None, data is not None)
+            table, self, Averaging(difference.reader.target, None, rows, data is not None)
         )
         if table.index.nlevels == 1:
             return table.reindex(list(EFFECTS))
@@ -139,7 +139,7 @@ class TreatmentMethods(LinearResults):
         difference, rows = self._difference(
             self._regimes[1], "expected", exponentiate, data, weights, by
         )
-        averaging = Averaging(difference.reader.target, None, data is not None)
+        averaging = Averaging(difference.reader.target, None, rows, data is not None)
         return treatment_with_origin(difference.marginal(rows, resistance, alpha), self, averaging)
 
     @with_shared_text

@@ -61,7 +61,7 @@ class HeckmanEstimator(BaseEstimator):
         self.random_state = random_state
 
     def __sklearn_clone__(self) -> Self:
-        check_calling_tool()
+        check_calling_tool(excludes_columns=bool(np.size(self.selection_only)))
         return super().__sklearn_clone__()
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -119,6 +119,8 @@ def choose_columns(
 
 
 def _excluded(names: Sequence[str], selection_only: object) -> Booleans:
+    if isinstance(selection_only, set | frozenset):
+        selection_only = list(selection_only)
     given = np.array(selection_only, dtype=object).ravel().tolist()
     positions = {key: j for j, name in enumerate(names) for key in (name, j)}
     if unknown := [c for c in given if c not in positions or isinstance(c, bool)]:

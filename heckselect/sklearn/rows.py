@@ -47,7 +47,7 @@ def read_observations(
     sample_weight: ArrayLike | None,
 ) -> Observations:
     """X serves only to check the rows' labels."""
-    given = {"selected": selected, "groups": groups, "sample_weight": sample_weight}
+    given = {"y": y, "selected": selected, "groups": groups, "sample_weight": sample_weight}
     for name, values in given.items():
         if isinstance(values, pd.Series) and isinstance(X, pd.DataFrame):
             refuse_reordered(name, values.index, X.index)

@@ -8,17 +8,21 @@ the caller's process, so the tool's arguments can then be read from the stack.
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from numbers import Integral
 from types import FrameType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import sklearn
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.feature_selection import RFE, SequentialFeatureSelector
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.pipeline import Pipeline
 
 from heckselect.errors import HeckselectError
 from heckselect.numerics.types import Booleans
@@ -45,13 +49,19 @@ _LEARN_FROM_Y = {
 _TURN_ROUTING_ON = "Call sklearn.set_config(enable_metadata_routing=True)"
 
 
+class Scoring(Enum):
+    ALL_ROWS = auto()  # by a metric of scikit-learn's
+    OWN_METRIC = auto()  # by the caller's, which may skip NaN but cannot tell a filler
+    SELECTED = auto()  # ours, or one that is given the means to skip the unselected rows
+
+
 @dataclass(frozen=True)
 class ToolCall:
     y: ArrayLike | None
     is_routed: bool
     splitter_has_groups: bool
     for_fit: Mapping[str, ArrayLike]  # without the names of a pipeline's steps
-    scorers: list[object]  # None stands for the estimator's own `score`
+    scorings: list[Scoring]
     cv: object
     is_classifier: bool
     encoded_labels: ArrayLike | None  # where the tool has replaced y by their positions
@@ -74,14 +84,16 @@ class ToolCall:
             is_routed=is_routed,
             splitter_has_groups=groups is not None,
             for_fit={name.split("__")[-1]: v for name, v in params.items() if v is not None},
-            scorers=[] if tool == _PREDICTION else scorers,
+            scorings=[]
+            if tool == _PREDICTION
+            else [_scoring(settings["estimator"], own) for own in scorers],
             cv=settings.get("cv"),
             is_classifier=is_classifier(settings["estimator"]),
             encoded_labels=getattr(arguments.get("le"), "classes_", None),
         )
 
 
-def check_calling_tool() -> None:
+def check_calling_tool(*, excludes_columns: bool) -> None:
     """Check the arguments of scikit-learn's tools and wrappers on the stack, if there are any."""
     nearest_tool, frame = None, inspect.currentframe()
     while frame is not None:
@@ -89,6 +101,8 @@ def check_calling_tool() -> None:
         if module.startswith("sklearn."):
             if function == "fit":
                 _refuse_learning_from_fillers(frame)
+                if excludes_columns:
+                    _refuse_moving_columns(frame.f_locals.get("self"))
             if function in _TOOLS and module.startswith(_TOOL_MODULES):
                 nearest_tool = nearest_tool or frame
         frame = frame.f_back
@@ -107,6 +121,17 @@ def _refuse_learning_from_fillers(fit: FrameType) -> None:
             f"{type(wrapper).__name__} learns from y on every row, so it would take the fillers "
             "for outcomes and undo the correction. Use the Heckman estimator by itself, in a "
             "pipeline or in a search."
+        )
+
+
+def _refuse_moving_columns(wrapper: object) -> None:
+    is_bagged = isinstance(wrapper, BaggingClassifier | BaggingRegressor) and (
+        wrapper.bootstrap_features or repr(wrapper.max_features) != "1.0"
+    )
+    if is_bagged or isinstance(wrapper, RFE | SequentialFeatureSelector):
+        raise HeckselectError(
+            f"{type(wrapper).__name__} passes on some of the columns without their names, so "
+            "`selection_only` would mean other ones. Choose columns in a pipeline that keeps names."
         )
 
 
@@ -131,15 +156,18 @@ def _check(call: ToolCall) -> None:
             "cross_val_predict makes a class of every value in y, even NaN. Fill the unselected "
             "rows of y with one of the real classes, and pass `selected` in `params=`."
         )
-    is_ordinary = [_is_ordinary(scorer) for scorer in call.scorers]
     # Values that differ may be the true outcomes, as in a simulation.
-    if any(is_ordinary) and (is_missing.any() or len(fillers) == 1):
+    is_filled, is_ordinary = (
+        len(fillers) == 1,
+        [own is not Scoring.SELECTED for own in call.scorings],
+    )
+    if (is_filled and any(is_ordinary)) or (is_missing.any() and Scoring.ALL_ROWS in call.scorings):
         raise HeckselectError(
-            "scikit-learn's own scorers take every value of y for an outcome, even on unselected "
-            "rows. Use heckselect.sklearn.selected_scorer, as in "
-            'scoring=selected_scorer("neg_log_loss") or scoring=selected_scorer("r2").'
+            "This score takes every value of y for an outcome, even on unselected rows. Use "
+            'heckselect.sklearn.selected_scorer, as in scoring=selected_scorer("r2"), on a Heckman '
+            "estimator or a pipeline that ends in one."
         )
-    if all(is_ordinary):
+    if all(own is Scoring.ALL_ROWS for own in call.scorings):
         return
     _refuse_sorted_folds(call, y, selected)
     if call.is_routed:
@@ -173,7 +201,18 @@ def _refuse_sorted_folds(call: ToolCall, y: NDArray, selected: Booleans) -> None
             )
 
 
-def _is_ordinary(scorer: object) -> bool:
-    """Whether it applies a metric of scikit-learn's to all rows."""
-    metric = getattr(get_scorer(scorer) if isinstance(scorer, str) else scorer, "_score_func", None)
-    return getattr(metric, "__module__", "").startswith("sklearn.")
+def _scoring(estimator: Any, scorer: object) -> Scoring:
+    """A scorer of None stands for the estimator's own `score`."""
+    if scorer is not None:
+        named = get_scorer(scorer) if isinstance(scorer, str) else scorer
+        metric = getattr(named, "_score_func", None)
+        if metric is None or "selected" in inspect.signature(metric).parameters:
+            return Scoring.SELECTED
+        is_theirs = getattr(metric, "__module__", "").startswith("sklearn.")
+        return Scoring.ALL_ROWS if is_theirs else Scoring.OWN_METRIC
+    if isinstance(estimator, Pipeline):
+        return _scoring(estimator[-1], None)
+    if hasattr(estimator, "refit") and hasattr(estimator, "scoring"):  # a search
+        return _scoring(estimator.estimator, estimator.scoring)
+    is_theirs = estimator.score.__module__.startswith("sklearn.")  # as an ensemble's is
+    return Scoring.ALL_ROWS if is_theirs else Scoring.SELECTED

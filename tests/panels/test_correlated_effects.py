@@ -223,6 +223,8 @@ def test_dask_gives_the_same(data):
         # As from one file for each wave, the partitions repeat their labels.
         repeating = frame.reset_index(drop=True)
         predicted = repeating.assign(mean=res.predict(repeating)).compute()["mean"]
+        by_entity = res.predict(dd.from_pandas(data.set_index("id"), 2, sort=False)).compute()
+    assert_allclose(by_entity, expected.predict(), rtol=1e-6)
     assert_allclose(predicted, expected.predict().sort_index(), rtol=1e-6)
     assert_allclose(res.influence().compute().loc[data.index], expected.influence(), atol=1e-7)
 

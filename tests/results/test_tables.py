@@ -178,6 +178,9 @@ def test_a_column_says_what_it_is(mroz):
 def test_the_note_has_the_intervals_own_level(fits):
     means = fits["Heckman"].average(alpha=0.1)
     assert hs.table([means, means], intervals=True).note.startswith("90% intervals")
+    assert hs.table([fits["Heckman"].tidy(0.1)], intervals=True).note.startswith("90%")
+    unlike = pd.concat([means, fits["Heckman"].average("conditional", alpha=0.1)])
+    assert hs.table([unlike], intervals=True).note.startswith("Intervals")
     with pytest.raises(hs.HeckselectError, match="90% and 95% intervals"):
         hs.table([means, fits["Heckman"]], intervals=True)
 
@@ -219,6 +222,54 @@ def test_a_panels_probits_fold_where_they_are_long():
     assert "year[2]:z1" in str(res.summary(all_levels=True))
 
 
+def test_no_estimate_takes_anothers_place(fits, mroz):
+    series = fits["Heckman"].model.fit("twostep", series=2)
+    for name, value in series.params.filter(like="series").items():
+        assert row(hs.table(series, stars=[]), "Errors", name) == [f"{value:.3f}"]
+    named = hs.heckman("lwage ~ const | inlf ~ educ + kidslt6", mroz.eval("const = exper")).fit()
+    for name in ("const", "Intercept"):
+        assert row(hs.table(named, stars=[]), "", name) == [
+            f"{named.params['outcome.' + name]:.3f}"
+        ]
+    means = fits["Heckman"].average()
+    with pytest.raises(hs.HeckselectError, match="two rows named"):
+        hs.table([pd.concat([means, means])])
+    bands = fits["Heckman"].average(by=pd.cut(mroz["age"], range(30, 64, 2), right=False))
+    assert row(hs.table([bands]), "", "age = [58, 60)") == [f"{bands['estimate'].iloc[-2]:.3f}"]
+
+
+def test_dummies_from_other_bases_give_a_warning(mroz):
+    data = mroz.assign(g=np.array(["a", "b", "c"])[mroz["age"] % 3])
+    whole, part = (smf.ols("lwage ~ g", own).fit() for own in (data, data.query("g != 'a'")))
+    with pytest.warns(hs.HeckselectWarning, match="different dummies for `g`"):
+        hs.table([whole, part])
+    means = smf.ols("lwage ~ 0 + g", data).fit()
+    assert row(hs.table([whole, means], labels={"g": "G"}), "", "G: b (g[b])")[1]
+
+
+def test_pooled_fits_and_bounds(fits, mroz):
+    res = fits["Heckman"]
+    table = hs.table([res, hs.pool([res, res])], selection=False)
+    assert row(table, "Errors", "sigma") == ["0.664"] * 2 and "kidslt6" not in table.as_text()
+    assert row(table, "", "educ") == ["0.109***"] * 2
+    assert row(table, "Fit", "Imputations") == ["", "2"]
+    bounds = hs.leebounds("lwage ~ city", mroz)
+    table = hs.table([bounds])
+    assert row(table, "Treatment effects", "lower bound") == [f"{bounds.params['lower']:.3f}"]
+    assert row(table, "Fit", "95% interval for the effect") == [
+        "{:.4g} to {:.4g}".format(*bounds.conf_int())
+    ]
+
+
+def test_a_quoted_name_and_a_hidden_factor_have_one_row(mroz):
+    data = mroz.assign(**{"my var": mroz["educ"], "st": mroz["age"] // 10})
+    res = hs.heckman("lwage ~ Q('my var') + C(st) | inlf ~ educ + kidslt6", data).fit()
+    table = hs.table([res, res.get_margeff()], hide="st", labels={"my var": "Age \u2265 \u03c3"})
+    assert row(table, "", "C(st)") == ["yes"] * 2
+    assert len(set(row(table, "", "Age \u2265 \u03c3"))) == 1
+    assert r"Age $\ge$ $\sigma$" in table.as_latex()
+
+
 def test_a_negative_binomials_alpha_has_one_row():
     drawn = hs.simulate.domains(1000, outcome="negbin")
     plain = smf.negativebinomial("y ~ x1", drawn.data).fit(disp=False)
@@ -241,6 +292,8 @@ def test_refusals(fits, tmp_path):
         (lambda: hs.table([]), "at least one"),
         (lambda: hs.table(fits, hide="edu"), "`hide` has `edu`"),
         (lambda: hs.table(fits, labels={"edu": "School"}), "`labels`"),
+        (lambda: hs.table(fits, hide=False), "list of variables"),
+        (lambda: hs.table(fits, stars=["0.05"]), "list of p-values"),
         (lambda: hs.table(fits, stars=True), "list of p-values"),
         (lambda: hs.table(fits).save(tmp_path / "t.pdf"), "must end in"),
     ):

@@ -1,8 +1,9 @@
 """Several fits side by side, as a paper prints them."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 from typing import Any
 
 from heckselect.errors import (
@@ -10,16 +11,12 @@ from heckselect.errors import (
     check_count,
     check_flag,
     check_keywords,
-    listing,
     warn,
 )
-from heckselect.postestimation.terms import MOST_SHOWN, Part, columns_by_term, parts_of, term_of
-from heckselect.results.tables.columns import ERRORS, MAIN, Column, Entry, columns_of
+from heckselect.results.tables.alignment import aligned_rows, hidden_terms
+from heckselect.results.tables.columns import Column, Entry, columns_of
 from heckselect.results.tables.formats import FACTS, Cell, Heading, RegressionTable, Row
 from heckselect.results.tables.labels import relabelled
-
-_FACT_ORDER = ("Observations", "Selected", "Treated", "Entities", "Method", "Standard errors")
-_HIDDEN = Cell("yes")
 
 
 def table(
@@ -77,32 +74,17 @@ def table(
     check_flag("intervals", intervals)
     check_flag("selection", selection)
     check_count("digits", digits, least=0)
-    if not isinstance(stars, list | tuple) or not all(0 < level < 1 for level in stars):
+    is_list = isinstance(stars, list | tuple)
+    if not is_list or not all(isinstance(level, Real) and 0 < level < 1 for level in stars):
         raise HeckselectError(
             "`stars` is a list of p-values, such as [0.05, 0.01], or [] for none."
         )
     headings, columns = _read(fits)
     if not selection:
         columns = [_without_selection(column) for column in columns]
-    hidden = _hidden_terms(columns, hide)
-    by_key: dict[tuple[str, frozenset[Part]], Row] = {}
-
-    def cells_of(group: str, name: str) -> list[Cell]:
-        row = Row(group, name, [Cell()] * len(columns), is_symbol=group == ERRORS)
-        return by_key.setdefault((group, _identity(name)), row).cells
-
-    for j, column in enumerate(columns):
-        for entry in column.entries:
-            if (term := term_of(entry.name)) in hidden and entry.group != ERRORS:
-                cells_of(entry.group, term)[j] = _HIDDEN
-            else:
-                name = "Intercept" if entry.name == "const" else entry.name
-                cells_of(entry.group, name)[j] = _cell(entry, digits, stars, intervals)
-        for name, text in column.facts.items():
-            cells_of(FACTS, name)[j] = Cell(text)
-    groups = list(dict.fromkeys([MAIN, *(row.group for row in by_key.values())]))
-    rows = sorted(by_key.values(), key=lambda row: _place(groups, row))
-    below = _interval_level(columns) + " intervals" if intervals else "Standard errors"
+    write = partial(_cell, digits=digits, stars=stars, intervals=intervals)
+    rows = aligned_rows(columns, hidden_terms(columns, hide), write)
+    below = _interval_name(columns) if intervals else "Standard errors"
     notes = dict.fromkeys([_note(rows, stars, below), *(column.note for column in columns)])
     headings, rows = relabelled(headings, rows, {} if labels is None else labels)
     alerts = {
@@ -113,16 +95,6 @@ def table(
     for alert, name in alerts.items():
         warn(f"Column {name} of the table: {alert}")
     return RegressionTable(caption, " ".join(filter(None, notes)), headings, rows)
-
-
-def _identity(column: str) -> frozenset[Part]:
-    """One key for a column, whichever way it is spelled: `b:a`, `C(g)`, `np.log`, `d[T.True]`."""
-    parts = set()
-    for code, level in parts_of(column):
-        name = re.sub(r"^C\((\w+)\)$", r"\1", code) if level else code
-        name = re.sub(r"\bnp\.", "", name)
-        parts.add(Part(name, "" if level == "[T.True]" else level))
-    return frozenset(parts)
 
 
 def _read(fits: Any) -> tuple[list[Heading], list[Column]]:
@@ -144,24 +116,6 @@ def _without_selection(column: Column) -> Column:
     return column._replace(entries=kept)
 
 
-def _hidden_terms(columns: list[Column], hide: str | Iterable[str] | None) -> set[str]:
-    widths: dict[str, int] = {}
-    for column in columns:
-        rows = dict.fromkeys(entry.name for entry in column.entries if entry.group != ERRORS)
-        for term, own in columns_by_term(list(rows)).items():
-            widths[term] = max(widths.get(term, 0), len(own))
-    names = [hide] if isinstance(hide, str) else list(() if hide is None else hide)
-    if hide is not None and not names:
-        return set()
-    hidden = {term for term, width in widths.items() if width > MOST_SHOWN}
-    for name in names:
-        word = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w(])")
-        if not (found := {term for term in widths if term == name or word.search(term)}):
-            raise HeckselectError(f"`hide` has `{name}`, but the terms are {listing(widths)}.")
-        hidden |= found
-    return hidden
-
-
 def _cell(entry: Entry, digits: int, stars: Sequence[float], intervals: bool) -> Cell:
     if math.isnan(entry.estimate):
         return Cell()
@@ -175,21 +129,14 @@ def _cell(entry: Entry, digits: int, stars: Sequence[float], intervals: bool) ->
     return Cell(f"{entry.estimate:{form}}", "*" * sum(entry.pvalue < p for p in stars), below)
 
 
-def _place(groups: list[str], row: Row) -> tuple[int, ...]:
-    """An intercept follows the slopes, and hidden terms follow that. Otherwise rows keep order."""
-    if row.group == FACTS:
-        return 2, (*_FACT_ORDER, row.label).index(row.label)
-    is_hidden, is_intercept = _HIDDEN in row.cells, row.label == "Intercept"
-    return row.group == ERRORS, groups.index(row.group), is_hidden, is_intercept
-
-
-def _interval_level(columns: list[Column]) -> str:
-    levels = sorted({f"{100 * (1 - column.alpha):g}%" for column in columns})
+def _interval_name(columns: list[Column]) -> str:
+    """pandas can lose a table's `alpha`, and the level then goes unnamed."""
+    levels = sorted({f"{100 * (1 - own.alpha):g}%" for own in columns if own.alpha is not None})
     if len(levels) > 1:
         raise HeckselectError(
             f"The columns have {' and '.join(levels)} intervals. Make them with one `alpha`."
         )
-    return levels[0]
+    return "Intervals" if any(own.alpha is None for own in columns) else f"{levels[0]} intervals"
 
 
 def _note(rows: list[Row], stars: Sequence[float], below: str) -> str:

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from heckselect.design.layout import tagged
+from heckselect.design.layout import Layout, tagged
 from heckselect.errors import HeckselectError
+from heckselect.families.links import LOG
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.functions import ALPHA
 from heckselect.postestimation.treatment_effects import EFFECTS
 from heckselect.postestimation.wald import no_selection_test
 from heckselect.results.base import SelectionResults
+from heckselect.results.rubin import Combined
 from heckselect.results.tables.origin import COVARIANCE_NAMES, ORIGIN, fit_facts
+from heckselect.results.tidy import roles
 
 MAIN, ERRORS, TREATMENT_EFFECTS = "", "Errors", "Treatment effects"
 _NUMBERS = ["estimate", "std_err", "pvalue", "lower", "upper"]
@@ -35,7 +38,8 @@ class Column(NamedTuple):
     entries: list[Entry]
     facts: dict[str, str]
     alerts: tuple[str, ...] = ()
-    alpha: float = 0.05  # of its intervals
+    alpha: float | None = 0.05  # of its intervals, if that is known
+    has_terms: bool = True  # its rows are a design's columns, and not groups or statistics
     note: str = ""
     part: str = ""  # the regime or class, where a fit has a column for each
 
@@ -44,6 +48,8 @@ def columns_of(source: Any) -> list[Column]:
     """One, or one for each regime or class."""
     if isinstance(source, SelectionResults):
         return _of_fit(source)
+    if isinstance(source, Combined):
+        return _of_pool(source)
     if isinstance(source, MarginalEffects):
         return [_of_effects(source)]
     if isinstance(source, pd.DataFrame) and set(_NUMBERS) <= set(source):
@@ -52,7 +58,10 @@ def columns_of(source: Any) -> list[Column]:
         table = source.summary_frame().iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
         kind = source.margeff_options["method"]
         column = _of_estimates(str(source.results.model.endog_names), table)
-        return [column._replace(facts={"Method": kind})]
+        at = source.margeff_options["at"]
+        return [column._replace(facts={"Method": kind} | ({} if at == "overall" else {"At": at}))]
+    if hasattr(source, "trimmed"):
+        return [_of_bounds(source)]
     if hasattr(source, "params") and hasattr(source, "conf_int"):
         return _of_classes(source) if np.ndim(source.params) == 2 else [_of_other_fit(source)]
     raise HeckselectError(
@@ -66,35 +75,61 @@ def _of_fit(res: SelectionResults) -> list[Column]:
     if not res.converged:
         raise HeckselectError("A fit did not converge, so its numbers are no estimates to show.")
     layout, tidy = res._parameters.layout, res.tidy()
-    is_shrunken = np.zeros(len(tidy), dtype=bool)
-    for effects in layout.effects:
-        is_shrunken[effects.positions] = True
-    entries: dict[str, list[Entry]] = {label: [] for label in layout.family.index_labels}
-    has_design = {own.name for own in layout.predictors if own.design is not None}
-    tidy = tidy[~is_shrunken]
     if _has_many_probits(res):
         tidy = tidy[~tidy["equation"].isin(["selection", "lambda"])]
-    for row in tidy.itertuples():
+    facts = dict(_facts(res))
+    columns = _by_index(
+        layout, tidy, Column(res.model.endog_names, [], facts, res._fit_info.alerts)
+    )
+    columns[0].entries.extend(
+        Entry(ERRORS, f"sd of {own.name}", own.sd, own.std_err) for own in res._fit_info.components
+    )
+    return columns
+
+
+def _of_pool(pooled: Combined) -> list[Column]:
+    facts = {} if pooled._nobs is None else {"Observations": f"{pooled._nobs:,}"}
+    facts["Imputations"], estimates = str(pooled.n_imputations), pooled.summary_frame()
+    if (layout := pooled._layout) is None:
+        return [_of_estimates(pooled._outcome, estimates)._replace(facts=facts)]
+    positive = [layout.names[own.start] for own in layout.predictors if own.link == LOG]
+    estimates.loc[positive, "pvalue"] = math.nan
+    tidy = roles(layout).join(estimates, how="inner")
+    return _by_index(layout, tidy, Column(pooled._outcome, [], facts))
+
+
+def _by_index(layout: Layout, tidy: pd.DataFrame, shared: Column) -> list[Column]:
+    """A column for each regime or class. What those have in common stands in the first."""
+    shrunken = [name for own in layout.effects for name in np.array(layout.names)[own.positions]]
+    entries: dict[str, list[Entry]] = {label: [] for label in layout.family.index_labels}
+    has_design = {own.name for own in layout.predictors if own.design is not None}
+    for row in tidy.drop(shrunken, errors="ignore").itertuples():
         domain = row.domain if len(layout.domains) > 1 and isinstance(row.domain, str) else ""
-        group, name = ERRORS, tagged(row.term, domain)
+        level = row.level if isinstance(row.level, str) else ""
+        group, name = ERRORS, tagged(row.term, domain, "" if level in entries else level)
         if row.equation in has_design:
             group, name = _equation_title(row.equation, domain, layout.is_treatment), row.term
-        # What the regimes or classes share stands in the first one's column.
-        own = entries.get(row.level) if row.level in entries else next(iter(entries.values()))
-        assert own is not None
+        own = entries.get(level, next(iter(entries.values())))
         own.append(Entry(group, name, row.estimate, row.std_err, row.pvalue, row.lower, row.upper))
-    first = next(iter(entries.values()))
-    first += [
-        Entry(ERRORS, f"sd of {own.name}", own.sd, own.std_err) for own in res._fit_info.components
-    ]
-    facts, outcome = dict(_facts(res)), res.model.endog_names
     if layout.family.has_levels() and layout.n_indices > 1:
-        facts["Base class"] = str(layout.family.levels[0])
+        shared = shared._replace(facts=shared.facts | {"Base class": str(layout.family.levels[0])})
     regimes = {"0": "untreated", "1": "treated"} if layout.is_treatment else {}
     return [
-        Column(outcome, own, facts, res._fit_info.alerts, part=regimes.get(label, label))
+        shared._replace(entries=own, part=regimes.get(label, label))
         for label, own in entries.items()
     ]
+
+
+def _of_bounds(bounds: Any) -> Column:
+    """Lee's. That one bound is not 0 is no test of the effect, so they get no stars."""
+    estimates, summary = bounds.summary_frame().assign(pvalue=math.nan), bounds.summary()
+    column = _of_estimates(dict(summary.left)["Outcome:"], estimates)
+    facts = {"Observations": f"{bounds.nobs:,}", "Selected": f"{bounds.nobs_selected:,}"}
+    facts |= {"Method": "Lee bounds", **dict(summary.tests)}
+    entries = [
+        own._replace(group=TREATMENT_EFFECTS, name=f"{own.name} bound") for own in column.entries
+    ]
+    return column._replace(entries=entries, facts=facts, alerts=summary.alerts, has_terms=False)
 
 
 def _equation_title(equation: str, domain: str, is_treatment: bool) -> str:
@@ -116,6 +151,7 @@ def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
     if (stages := getattr(res, "first_stage", None)) is not None:
         for name, statistic in stages["f_statistic"].items():
             yield f"First-stage F, {name}", f"{statistic:.1f}"
+    if not info.layout.family.has_likelihood:  # which has no tests that need a refit
         for test in res._statistics.tests:
             if "over-identifying" in test.name:
                 yield "Over-identification, p", f"{test.pvalue:.3f}"
@@ -133,24 +169,26 @@ def _of_effects(effects: MarginalEffects) -> Column:
         for name, kind in effects.kinds.items()
         if kind.startswith("from ")
     }
-    estimates = effects.summary_frame().rename(index=as_dummies, level="variable")
+    steps = {name: f"{name} (+1)" for name, kind in effects.kinds.items() if kind == "+1"}
+    estimates = effects.summary_frame().rename(index=as_dummies | steps, level="variable")
     bases = dict.fromkeys(
         f"{name.partition('[')[0]} {effects.kinds[name]}" for name in as_dummies if "[" in name
     )
     note = f"A factor's effects are changes: {', '.join(bases)}." if bases else ""
     estimates.attrs[ORIGIN] = effects._origin
-    return _of_frame(estimates)._replace(note=note)
+    return _of_frame(estimates)._replace(note=note, has_terms=True)
 
 
 def _of_frame(estimates: pd.DataFrame) -> Column:
     origin = estimates.attrs.get(ORIGIN) or {"title": "", "facts": {}, "alerts": []}
-    alpha, are_means = estimates.attrs.get(ALPHA, 0.05), "Mean of" in origin["facts"]
+    alpha, are_means = estimates.attrs.get(ALPHA), "Mean of" in origin["facts"]
     if are_means:  # that a mean is not 0 is no finding, so it gets no stars
         estimates = estimates.assign(pvalue=math.nan)
         if estimates.index.names == [None] and len(estimates) == 1:
             estimates = estimates.set_axis(["Mean"])
     column = _of_estimates(origin["title"], estimates, are_rows_levels=are_means)
-    return column._replace(facts=origin["facts"], alerts=tuple(origin["alerts"]), alpha=alpha)
+    alerts = tuple(origin["alerts"])
+    return column._replace(facts=origin["facts"], alerts=alerts, alpha=alpha, has_terms=False)
 
 
 def _of_estimates(title: str, table: pd.DataFrame, *, are_rows_levels: bool = False) -> Column:
@@ -176,13 +214,10 @@ def _of_other_fit(res: Any) -> Column:
     """Anything in the vocabulary of statsmodels or linearmodels."""
     model = getattr(res, "model", None)
     names = res.params.index if isinstance(res.params, pd.Series) else model.exog_names  # type: ignore[union-attr]
-    if hasattr(res, "summary_frame"):  # Lee's bounds, or a pool of imputations
-        numbers = res.summary_frame()[_NUMBERS].to_numpy().T
-    else:
-        errors = res.bse if hasattr(res, "bse") else res.std_errors
-        numbers = res.params, errors, res.pvalues, *np.asarray(res.conf_int()).T
+    errors = res.bse if hasattr(res, "bse") else res.std_errors
+    numbers = res.params, errors, res.pvalues, *np.asarray(res.conf_int()).T
     rows = zip(names, *numbers, strict=True)
-    entries = [Entry(MAIN, str(name).removeprefix("outcome."), *own) for name, *own in rows]
+    entries = [Entry(MAIN, str(name), *own) for name, *own in rows]
     if type(model).__name__.startswith("NegativeBinomial") and entries[-1].name == "alpha":
         entries[-1] = entries[-1]._replace(group=ERRORS, pvalue=math.nan)  # beside hecknegbin's
     return Column(_other_outcome(model), entries, _other_facts(res))

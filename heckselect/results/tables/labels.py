@@ -10,6 +10,7 @@ from heckselect.results.tables.formats import FACTS, Heading, Row
 
 _FACTOR = re.compile(r"C\((?P<name>\w+)(?:, *(?P<coding>.*))?\)")
 _BASE = re.compile(r"Treatment\((?:reference=)?['\"]?(.*?)['\"]?\)")
+_QUOTED = re.compile(r"""Q\(['"](.*)['"]\)""")
 _VARIABLE = re.compile(r"(?<![\w.'\"])[A-Za-z_]\w*(?![\w.(=])")
 
 
@@ -22,13 +23,12 @@ def relabelled(
     headings = [
         own._replace(outcome=words.code(own.outcome), part=words.one(own.part)) for own in headings
     ]
-    rows = [
-        row._replace(
-            group=row.group if row.group == FACTS else words.phrase(row.group),
-            label=words.phrase(row.label),
-        )
-        for row in rows
-    ]
+    by_label: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        group = row.group if row.group == FACTS else words.phrase(row.group)
+        if (group, label := words.phrase(row.label)) in by_label:  # another coding of a factor
+            label = f"{label} ({row.label})"
+        by_label[group, label] = row._replace(group=group, label=label)
     # One dict may serve many tables, so a name that this one lacks need be no mistake.
     names = [name for name in words.seen if name]
     unused = [name for name in words.labels if name not in words.seen]
@@ -40,7 +40,7 @@ def relabelled(
     for name in unused:
         if near := get_close_matches(name, unlabelled, n=1, cutoff=0.85):
             warn(f"`labels` has `{name}`, which the table lacks. It has `{near[0]}`.")
-    return headings, rows
+    return headings, list(by_label.values())
 
 
 class _Words:
@@ -66,6 +66,8 @@ class _Words:
         """Such as `log(inc)`, which may have a label as a whole or for its variable."""
         if self.one(code) != code or "(" not in code:
             return self.one(code)
+        if quoted := _QUOTED.fullmatch(code):
+            return code if self.one(quoted[1]) == quoted[1] else self.labels[quoted[1]]
         short = code.replace("np.", "")
         worded = _VARIABLE.sub(lambda name: self.one(name[0]), short)
         return code if worded == short else worded

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from heckselect.postestimation.effects import MarginalEffects
+from heckselect.postestimation.groups import AveragedRows
 from heckselect.postestimation.prediction import Target
 from heckselect.results.base import SelectionResults
 
@@ -23,13 +24,14 @@ class Averaging(NamedTuple):
 
     target: Target
     at: str | Mapping[str, Any] | None
-    has_other_rows: bool
+    rows: AveragedRows
+    has_data: bool  # the caller gave `data`, though it may be some of the fit's own rows
 
 
 def fit_facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
     layout, panel = res._parameters.layout, res._info.panel
     yield "Observations", f"{res.nobs:,}"
-    yield "Treated" if layout.is_treatment else "Selected", f"{res.nobs_selected:,}"
+    yield "Treated" if layout.whole.is_treatment else "Selected", f"{res.nobs_selected:,}"
     if panel is not None:
         yield "Entities", f"{panel.n_entities:,}"
     method, is_linear = _METHODS.get(res.method, res.method), hasattr(res._indices, "beta")
@@ -56,10 +58,7 @@ def treatment_with_origin(
 def effects_with_origin(
     effects: MarginalEffects, res: SelectionResults, averaging: Averaging
 ) -> MarginalEffects:
-    origin = _origin(res, averaging, "Effect on")
-    if res._info.weighting and averaging.has_other_rows and not effects._is_weighted:
-        origin["facts"]["Averaged over"] += ", unweighted"
-    return replace(effects, _origin=origin)
+    return replace(effects, _origin=_origin(res, averaging, "Effect on"))
 
 
 def _origin(
@@ -75,8 +74,10 @@ def _origin(
         facts[kind] = description.removeprefix("the ").replace(" prediction", "")
     if place := _place(averaging.at):
         facts["At"] = place
-    if averaging.has_other_rows:
-        facts["Averaged over"] = "given rows"
+    if averaging.has_data:
+        rows = averaging.rows
+        lost_weights = res._info.weighting and rows.is_given and rows.weights is None
+        facts["Averaged over"] = "given rows, unweighted" if lost_weights else "given rows"
     return {"title": title, "facts": facts, "alerts": [*res._fit_info.alerts, *doubts]}
 
 
