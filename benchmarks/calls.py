@@ -61,7 +61,8 @@ def reference(n):
 
 def random_effects(n):
     drawn = hs.simulate.panel(n // 4, n_periods=4, seed=11)
-    return lambda: hs.heckpanel(drawn.formula, drawn.data, "id", "year", effects="random").fit()
+    data = drawn.data.assign(g=np.arange(n) % 5)
+    return lambda: hs.heckpanel(drawn.formula, data, "id", "year", effects="random").fit()
 
 
 # From a number of rows to a function that builds and fits the model.
