@@ -45,6 +45,7 @@ def test_each_variable_has_one_row(fits, mroz):
     assert row(table, "Fit", "Selected")[:2] == ["", "428"]
     assert row(table, "Selection equation", "kidslt6")[1] == "-0.868***"
     assert "kidslt6" not in hs.table(fits, selection=False).as_text()
+    assert all(row(hs.table(fits, labels={"exper": "Years"}), "", "Years^2"))
     assert row(hs.table(fits, stars=[]), "", "educ") == ["0.107", "0.109"]
 
 

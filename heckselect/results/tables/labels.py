@@ -70,7 +70,9 @@ class _Words:
             return code if self.one(quoted[1]) == quoted[1] else self.labels[quoted[1]]
         short = code.replace("np.", "")
         worded = _VARIABLE.sub(lambda name: self.one(name[0]), short)
-        return code if worded == short else worded
+        if worded == short:
+            return code
+        return re.sub(r"^I\((.*)\)$", r"\1", worded).replace(" ** ", "^")
 
     def _column(self, column: str) -> str:
         """`C(region)[T.west]:educ` is "Region: west x educ", once any part of it has a label."""
