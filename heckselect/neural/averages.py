@@ -151,14 +151,15 @@ class DebiasedResults(AveragingResults):
                 estimator=partial(means.effects, debiaser, rows.is_given),
             )
         centred = () if at == "overall" else reader.variables
-        notes = _warn_of_points(debiaser, reader, at if isinstance(at, Mapping) else centred)
-        notes += _warn_of_skew(debiaser, effects.kinds)
+        doubts = _warn_of_points(debiaser, reader, at if isinstance(at, Mapping) else centred)
+        doubts += _warn_of_skew(debiaser, effects.kinds)
+        notes = doubts
         if debiaser.trained.n_folds == 1 and not (rows.is_given or debiaser.trained.is_linear):
             notes += ("With one fold, only the held-out rows among these count.",)
         frame = effects._frame
         effects = replace(effects, _frame=replace(frame, notes=(*frame.notes, *notes)))
         return effects_with_origin(
-            effects, self, Averaging(reader.target, at, rows, data is not None)
+            effects, self, Averaging(reader.target, at, rows, data is not None), doubts
         )
 
     def _debiaser(self, which: str, domain: Hashable, exponentiate: bool) -> Debiaser:

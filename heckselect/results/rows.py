@@ -36,11 +36,10 @@ class AveragingResults(SelectionResults):
         groups, data = read_by(by), self._given(data)
         if finds_subgroups:
             _warn_of_unmodelled_groups(groups, reader, self._info.selection_name)
-        partitioned = self._partitioned
         if data is None:
-            return _own_rows(self.model.dataset, partitioned, groups, weights)
+            return _own_rows(self.model.dataset, self._partitioned, groups, weights)
         source = data if is_dask(data) else self._data(data, reader.target)
-        if finds_subgroups and self._has_rows and partitioned is None:
+        if finds_subgroups and self._has_rows and self._partitioned is None:
             subgroup = _subgroup_rows(self._dataset, source, reader, groups, weights)
             if subgroup is not None:
                 return subgroup

@@ -18,10 +18,17 @@ import pandas as pd
 import sklearn
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import is_classifier
-from sklearn.ensemble import BaggingClassifier, BaggingRegressor
-from sklearn.feature_selection import RFE, SequentialFeatureSelector
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import (
+    BaggingClassifier,
+    BaggingRegressor,
+    StackingClassifier,
+    StackingRegressor,
+)
+from sklearn.feature_selection import RFE, RFECV, SequentialFeatureSelector
+from sklearn.linear_model import RANSACRegressor
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import KFold, StratifiedKFold, TunedThresholdClassifierCV, check_cv
 from sklearn.pipeline import Pipeline
 
 from heckselect.errors import HeckselectError
@@ -38,14 +45,14 @@ _TOOLS = (
     "permutation_test_score",
 )
 _TOOL_MODULES = "sklearn.model_selection._search", "sklearn.model_selection._validation"
-_LEARN_FROM_Y = {
-    "CalibratedClassifierCV",
-    "RANSACRegressor",
-    "RFECV",
-    "StackingClassifier",
-    "StackingRegressor",
-    "TunedThresholdClassifierCV",
-}
+_LEARN_FROM_Y = (
+    CalibratedClassifierCV,
+    RANSACRegressor,
+    RFECV,
+    StackingClassifier,
+    StackingRegressor,
+    TunedThresholdClassifierCV,
+)
 _TURN_ROUTING_ON = "Call sklearn.set_config(enable_metadata_routing=True)"
 
 
@@ -79,14 +86,14 @@ class ToolCall:
         if isinstance(scoring, Mapping):
             scoring = list(scoring.values())
         scorers = list(scoring) if isinstance(scoring, list | tuple | set) else [scoring]
+        if tool == _PREDICTION:
+            scorers = []
         return cls(
             y=arguments.get("y"),
             is_routed=is_routed,
             splitter_has_groups=groups is not None,
             for_fit={name.split("__")[-1]: v for name, v in params.items() if v is not None},
-            scorings=[]
-            if tool == _PREDICTION
-            else [_scoring(settings["estimator"], own) for own in scorers],
+            scorings=[_scoring(settings["estimator"], own) for own in scorers],
             cv=settings.get("cv"),
             is_classifier=is_classifier(settings["estimator"]),
             encoded_labels=getattr(arguments.get("le"), "classes_", None),
@@ -113,7 +120,7 @@ def check_calling_tool(*, excludes_columns: bool) -> None:
 def _refuse_learning_from_fillers(fit: FrameType) -> None:
     arguments = inspect.getargvalues(fit)
     wrapper = arguments.locals.get("self")
-    if _LEARN_FROM_Y.isdisjoint(kind.__name__ for kind in type(wrapper).__mro__):
+    if not isinstance(wrapper, _LEARN_FROM_Y):
         return
     keywords = arguments.locals[arguments.keywords] if arguments.keywords else {}
     if any(name.split("__")[-1] == "selected" for name in keywords):
@@ -126,7 +133,7 @@ def _refuse_learning_from_fillers(fit: FrameType) -> None:
 
 def _refuse_moving_columns(wrapper: object) -> None:
     is_bagged = isinstance(wrapper, BaggingClassifier | BaggingRegressor) and (
-        wrapper.bootstrap_features or repr(wrapper.max_features) != "1.0"
+        wrapper.bootstrap_features or repr(wrapper.max_features) != "1.0"  # 1 is one column
     )
     if is_bagged or isinstance(wrapper, RFE | SequentialFeatureSelector):
         raise HeckselectError(
@@ -157,11 +164,8 @@ def _check(call: ToolCall) -> None:
             "rows of y with one of the real classes, and pass `selected` in `params=`."
         )
     # Values that differ may be the true outcomes, as in a simulation.
-    is_filled, is_ordinary = (
-        len(fillers) == 1,
-        [own is not Scoring.SELECTED for own in call.scorings],
-    )
-    if (is_filled and any(is_ordinary)) or (is_missing.any() and Scoring.ALL_ROWS in call.scorings):
+    scores_fillers = len(fillers) == 1 and set(call.scorings) - {Scoring.SELECTED}
+    if scores_fillers or (is_missing.any() and Scoring.ALL_ROWS in call.scorings):
         raise HeckselectError(
             "This score takes every value of y for an outcome, even on unselected rows. Use "
             'heckselect.sklearn.selected_scorer, as in scoring=selected_scorer("r2"), on a Heckman '

@@ -56,9 +56,12 @@ def treatment_with_origin(
 
 
 def effects_with_origin(
-    effects: MarginalEffects, res: SelectionResults, averaging: Averaging
+    effects: MarginalEffects,
+    res: SelectionResults,
+    averaging: Averaging,
+    doubts: Sequence[str] = (),
 ) -> MarginalEffects:
-    return replace(effects, _origin=_origin(res, averaging, "Effect on"))
+    return replace(effects, _origin=_origin(res, averaging, "Effect on", doubts))
 
 
 def _origin(
