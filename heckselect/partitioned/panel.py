@@ -1,5 +1,7 @@
 """Each entity's means, as further columns of a Dask data frame."""
 
+from functools import partial
+
 import pandas as pd
 from dask.dataframe import DataFrame
 
@@ -21,9 +23,9 @@ def with_entity_means_in_order(frame: DataFrame, panel: Panel) -> DataFrame:
     """The rows stay where they are, and each partition is sent the means of all entities."""
     completed = with_entity_means(frame, panel)
     means = completed.map_partitions(_first_rows, panel, meta=_first_rows(completed._meta, panel))
-    # As a frame, the means would make Dask align the result with `frame` by a shuffle.
-    (whole,) = means.repartition(npartitions=1).to_delayed()
-    return frame.map_partitions(_with_means, whole, panel, meta=completed._meta)
+    # Lazy means would make Dask align the result with `frame` by a shuffle.
+    with_means = partial(_with_means, means=means.compute(), panel=panel)
+    return frame.map_partitions(with_means, meta=completed._meta)
 
 
 def _entities(part: pd.DataFrame, panel: Panel) -> pd.DataFrame:
