@@ -227,6 +227,12 @@ def test_simulation_recovers_the_parameters(trial):
     assert (res.bse < 0.25 * res.params.abs().clip(1)).all()  # or any estimate would pass
 
 
+def test_the_model_names_each_parameter_in_order(trial):
+    """statsmodels' tables pair the two by position."""
+    short = [name.removeprefix("outcome.") for name in trial.res.params.index]
+    assert trial.res.model.exog_names == short
+
+
 def test_conditional_predictions_meet_new_draws(trial):
     new = with_dummy(trial.needs.simulate(trial.name, N_ROWS, seed=4).data)
     for domain in trial.res.domains:

@@ -1,6 +1,7 @@
 """What every model with linear indices does: read its data, and fit."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -268,7 +269,7 @@ class SelectionModel:
         """The outcome's name."""
         return self.dataset.outcome_name
 
-    @property
+    @cached_property
     def exog_names(self) -> list[str]:
         """One name per parameter, with `educ` for `outcome.educ`, as `summary_col` shows them."""
         return regression_names(self.sample.layout.names)
@@ -428,7 +429,15 @@ class SelectionModel:
         with Progress(progress and cov_type not in ("bootstrap", "replicate")):
             fit = run_fit(fitted, choice, options, cov_type, sampling, cov_kwds, progress)
         fit = fit if family is None else replace(fit, with_intercept=sample)
-        return results_type(self, fit)
+        return results_type(self._with_names(regression_names(fitted.layout.names)), fit)
+
+    def _with_names(self, exog_names: list[str]) -> Self:
+        """statsmodels labels `params` by the model's names, and a series fit has others."""
+        if exog_names == self.exog_names:
+            return self
+        model = copy(self)
+        model.exog_names = exog_names
+        return model
 
     @property
     def _names_an_exclusion(self) -> bool:

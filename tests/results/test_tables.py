@@ -302,6 +302,18 @@ def test_refusals(fits, tmp_path):
             call()
 
 
+@pytest.mark.parametrize("powers", [1, 2, 3])  # with 2, as many parameters as the normal model
+def test_summary_col_names_a_series_fit_by_its_own_parameters(fits, powers):
+    from statsmodels.iolib.summary2 import summary_col
+
+    model = fits["Heckman"].model
+    series = model.fit("twostep", series=powers)
+    for res in (series, series.model.fit("mle"), model.fit("mle")):
+        shown = summary_col([res]).tables[0].iloc[:, 0]
+        for name, value in res.params.items():
+            assert shown[name.removeprefix("outcome.")] == f"{value:.4f}"
+
+
 def test_other_libraries_tables(fits, tmp_path):
     from maketables import ETable
     from stargazer.stargazer import Stargazer
@@ -313,6 +325,7 @@ def test_other_libraries_tables(fits, tmp_path):
         str(summary_col(both, stars=True, float_format="%.3f")),
         str(summary_col([both[0], both[1].tabular()], stars=True, float_format="%.3f")),
         Stargazer(both).render_latex(),
+        Stargazer([both[0], both[1].tabular()]).render_latex(),
         ETable(both, coef_fmt="b* (se)").make(type="tex"),
     ):
         assert re.search(r"\n ?educ\b[^\n]*0\.107[^\n]*0\.109", text)

@@ -21,6 +21,7 @@ class Tabular:
     _tidy: Callable[[float], pd.DataFrame]
     _outcome: str
     nobs: int
+    df_resid: float
 
     def _table(self, alpha: float = 0.05) -> pd.DataFrame:
         table = self._tidy(alpha)
@@ -50,7 +51,7 @@ class TableProtocols:
         Tabular
             Its `params` have `educ` for `outcome.educ`, and have λ too.
         """
-        return Tabular(self.tidy, self.model.endog_names, self.nobs)
+        return Tabular(self.tidy, self.model.endog_names, self.nobs, self.df_resid)
 
     @property
     def default_model_infos(self: Any) -> dict[str, Callable[[Any], str]]:
@@ -101,10 +102,11 @@ def _without_tags(res: Any) -> dict[str, str]:
 
 def _register_with_stargazer() -> None:
     if translators := sys.modules.get("stargazer.translators"):
-        translators.register_class(TableProtocols, _for_stargazer)
+        translators.register_class(Tabular, _for_stargazer)
+        translators.register_class(TableProtocols, lambda res: _for_stargazer(res.tabular()))
 
 
-def _for_stargazer(res: Any) -> dict[str, Any]:
+def _for_stargazer(own: Tabular) -> dict[str, Any]:
     absent = [
         "r2",
         "r2_adj",
@@ -114,17 +116,16 @@ def _for_stargazer(res: Any) -> dict[str, Any]:
         "f_statistic",
         "resid_std_err",
     ]
-    own = res.tabular()
     return dict.fromkeys(absent) | {
-        "dependent_variable": res.model.endog_names,
+        "dependent_variable": own.model.endog_names,
         "cov_names": own.params.index.to_numpy(),
         "cov_values": own.params,
         "cov_std_err": own.bse,
         "p_values": own.pvalues.fillna(1),  # stargazer gives NaN three stars
         "conf_int_low_values": own.conf_int()[0],
         "conf_int_high_values": own.conf_int()[1],
-        "degree_freedom_resid": res.df_resid,
-        "nobs": res.nobs,
+        "degree_freedom_resid": own.df_resid,
+        "nobs": own.nobs,
     }
 
 
