@@ -78,6 +78,7 @@ MODELS = {
     "multinomial": partial(plain, hs.heckmprobit, outcome="multinomial"),
     "poisson": partial(plain, hs.heckpoisson, outcome="poisson"),
     "negbin": partial(plain, hs.hecknegbin, outcome="negbin"),
+    "negbin, rho equation": partial(plain, hs.hecknegbin, outcome="negbin", rho_slope=0.3),
     "interval": partial(plain, hs.heckinterval, outcome="interval"),
     "treat": partial(treatment, hs.hecktreat),
     "switch": partial(treatment, hs.heckswitch),

@@ -6,9 +6,17 @@ from functools import lru_cache, partial
 import numpy as np
 
 from heckselect.families.base import Draw, Reported
+from heckselect.families.count_tails import (
+    SPACING,
+    WIDEST_F,
+    WIDEST_G,
+    count_nodes,
+    ratios_by_series,
+    tail_scores,
+)
 from heckselect.families.counts import Count, counts_and_offsets
 from heckselect.families.discrete import Discrete
-from heckselect.families.joined import Working
+from heckselect.families.joined import INSIDE, Working
 from heckselect.families.links import LOG
 from heckselect.families.predictors import Predictor
 from heckselect.families.ranges import Ranges
@@ -20,14 +28,11 @@ from heckselect.numerics.distributions import negative_binomial_log_mass, negati
 from heckselect.numerics.jets import Jet, log_add_exp
 from heckselect.numerics.log_scale import log_one_less_exp
 from heckselect.numerics.normal import NUMPY
-from heckselect.numerics.quadrature import constant, legendre
 from heckselect.numerics.tables import Surface, tabulated
 from heckselect.numerics.types import Floats
 
-_SUMMED_COUNTS = 24  # a mean adds up this many terms, and integrates the rest
-_NODES = 48
-# Conditional means come from a lattice for this many rows, within these bounds.
-_MANY_ROWS, _WIDEST_F, _WIDEST_G, _SPACING = 60, 8.0, 4.0, 1 / 16
+_MANY_ROWS = 60  # from which conditional means come from a lattice or a series
+_LEAST_RATIO = 0.01  # to the population's mean. Below it the series cancels
 
 
 @dataclass(frozen=True)
@@ -71,24 +76,34 @@ class NegativeBinomial(Discrete, Count):
         self, f: Floats, g: Floats, shared: Reported, w: Floats, side: float
     ) -> Floats:
         mean = partial(self._summed_tails, np.log(shared[0]), side, np.ndim(w) > 0)
-        means, is_near = np.empty(len(g)), np.zeros(len(g), dtype=bool)
-        is_smooth = not np.ndim(w) and abs(self.joiner.lean(w)) < self.joiner.smooth_lean
-        if is_smooth and len(g) >= _MANY_ROWS:
-            is_near = (np.abs(f[0]) < _WIDEST_F) & (np.abs(g) < _WIDEST_G)
-        if is_near.any():
-            surface = _log_ratios(self, float(shared[0]), float(w), side)
-            means[is_near] = np.exp(f[0, is_near] + surface(f[0, is_near], g[is_near]))
-        if not is_near.all():
-            others = (own[~is_near] for own in (f[0], g, np.broadcast_to(w, g.shape)))
-            means[~is_near] = by_chunks(mean, *others, size=256)
+        means = np.full(len(g), np.nan)
+        is_near = (np.abs(f[0]) < WIDEST_F) & (np.abs(g) < WIDEST_G)
+        is_near &= np.abs(self.joiner.lean(w)) < self.joiner.smooth_lean
+        if len(g) >= _MANY_ROWS and is_near.any():
+            own_w = w[is_near] if np.ndim(w) else w
+            ratios = self._ratios(f[0, is_near], g[is_near], float(shared[0]), own_w, side)
+            means[is_near] = np.exp(f[0, is_near]) * ratios
+        if (is_left := np.isnan(means)).any():
+            others = (own[is_left] for own in (f[0], g, np.broadcast_to(w, g.shape)))
+            means[is_left] = by_chunks(mean, *others, size=256)
         return means[None]
+
+    def _ratios(self, f: Floats, g: Floats, alpha: float, w: Floats, side: float) -> Floats:
+        """Of the mean on one side to the population's. NaN where they would be inaccurate."""
+        if not np.ndim(w):
+            return np.exp(_log_ratios(self, alpha, float(w), side)(f, g))
+        # Only the normal copula takes an equation. For the unselected, η changes its sign.
+        sign = 1 if side == INSIDE else -1
+        scores = sign * self.selection_link.score(g)
+        ratios = ratios_by_series(alpha, f, scores, sign * np.tanh(w))
+        return np.where((ratios > _LEAST_RATIO) & (scores > -WIDEST_G), ratios, np.nan)
 
     def _summed_tails(
         self, log_alpha: Floats, side: float, varies: bool, f: Floats, g: Floats, w: Floats
     ) -> Floats:
         """Σ P(Y > k) over k. The terms are smooth in k, so the later ones are an integral."""
         strength = np.abs(self.joiner.lean(w)).max(initial=0)
-        points, weights, certain = _count_nodes(np.exp(f), np.exp(log_alpha), strength)
+        points, weights, certain = count_nodes(np.exp(f), np.exp(log_alpha), strength)
         is_used = weights != 0
         f, g, of_rows = (np.broadcast_to(own, points.shape)[is_used] for own in (f, g, w))
         at = Working.of([f, g, log_alpha, of_rows if varies else w[0]], order=0)
@@ -123,38 +138,12 @@ def _log_ratios(family: NegativeBinomial, alpha: float, w: float, side: float) -
             joint = family.joiner.log_quadrant(u, Score(at.f), at.w, side, above)
             return (joint.value - u.on_side(side).log.value).reshape(len(g), -1)
 
-        points, weights, certain = _count_nodes(np.exp(f), np.array(alpha), 0.5)
-        at = Working.of([np.broadcast_to(f, points.shape).ravel(), 0, np.log(alpha), w], order=0)
-        scores = Logit(negative_binomial_logit(points.ravel(), at.f, *at.shared)).score.value
-        tails = np.exp(
-            tabulated(log_tails, scores.clip(-9, 12).reshape(points.shape), _SPACING / 2)
-        )
+        scores, weights, certain = tail_scores(f, alpha)
+        tails = np.exp(tabulated(log_tails, scores, SPACING / 2))
         return (np.log(certain + (weights * tails).sum(axis=1)) - f).T
 
-    return Surface.of(on_lattice, (_WIDEST_F, _WIDEST_G), _SPACING)
+    return Surface.of(on_lattice, (WIDEST_F, WIDEST_G), SPACING)
 
 
 def _logit(log_p: Jet) -> Jet:
     return log_p - log_one_less_exp(log_p)
-
-
-def _count_nodes(mean: Floats, alpha: Floats, strength: float) -> tuple[Floats, Floats, Floats]:
-    """Points k and their weights, as (nodes, rows), and the sum of the terms that are 1."""
-    spread = np.sqrt(alpha + 1 / mean)
-    first = _SUMMED_COUNTS - 0.5
-    # Wilson and Hilferty's quantiles, which lie beyond the true ones here.
-    lowest = np.maximum(mean * np.maximum(1 - 3 * spread - spread**2 / 9, 0) ** 3, first)
-    highest = np.maximum(mean * (1 + 10 * spread + 32 * spread**2), lowest)
-    size = _NODES * (1 if strength < 0.5 else 2 if strength < 0.8 else 4)
-    nodes, weights = constant(legendre, size, mean, NUMPY)
-    length = np.log(highest / lowest)
-    later = lowest * np.exp(length * nodes[:, None])
-    # The midpoint rule's corrections at its start, from the two terms on each side.
-    early = np.r_[np.ones(_SUMMED_COUNTS), 0, 0]
-    early[-4:] += np.array([17, -291, 291, -17]) / 5760
-    early_points = np.arange(len(early), dtype=float)[:, None] * np.ones(len(mean))
-    points = np.vstack((early_points, later))
-    all_weights = np.vstack(
-        (early[:, None] * np.ones(len(mean)), weights[:, None] * length * later)
-    )
-    return points, all_weights, lowest - first

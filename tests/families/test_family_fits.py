@@ -307,6 +307,27 @@ def test_a_counts_conditional_mean_is_the_same_for_few_rows_and_for_many(copula,
         np.testing.assert_allclose(mean(f, g, [0.3], [theta])[:, :50], few, 1e-6)
 
 
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_a_counts_series_gives_each_rows_own_sum(link):
+    family, rng = NegativeBinomial(link=link, equations=("rho",)), np.random.default_rng(0)
+    f, g, rho = rng.uniform(-3, 5, (1, 100)), rng.uniform(-4.5, 3, 100), np.linspace(-1, 1, 100)
+    for mean in (family.conditional, family.unselected):
+        many = mean(f, g, [0.3], [0.99 * rho])
+        for few in (slice(0, 50), slice(50, 100)):
+            expected = mean(f[:, few], g[few], [0.3], [0.99 * rho[few]])
+            np.testing.assert_allclose(many[:, few], expected, 1e-6)
+
+
+def test_a_counts_effects_by_the_series_have_the_same_errors():
+    drawn = hs.simulate.domains(1500, outcome="negbin", rho_slope=0.4)
+    res, few = fit(hs.hecknegbin, drawn), drawn.data.head(30)
+    by_row, by_series = (
+        res.get_margeff("conditional", data=rows).summary_frame()[["estimate", "std_err"]]
+        for rows in (few, pd.concat([few] * 3))
+    )
+    np.testing.assert_allclose(by_series, by_row, 1e-4)
+
+
 def test_the_default_warns_of_a_distribution_that_the_data_reject():
     drawn = hs.simulate.domains(3000)
     data = drawn.data.eval("y = exp(1.5 * y)")
