@@ -23,6 +23,28 @@ T = TypeVar("T")
 _FAN_IN = 8
 
 
+class SharedFunction:
+    """A function that a worker passes on as the bytes that it came in.
+
+    Pickling it again would race with the tasks that fill its caches, and Dask waits for ever
+    on a transfer that fails.
+    """
+
+    def __init__(self, function: Callable[..., Any], pickled: bytes | None = None) -> None:
+        self._function, self._pickled = function, pickled
+
+    def __call__(self, *arguments: Any) -> Any:
+        with numerics:
+            return self._function(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self._pickled or cloudpickle.dumps(self._function),)
+
+
+def _received(pickled: bytes) -> SharedFunction:
+    return SharedFunction(cloudpickle.loads(pickled), pickled)
+
+
 @dataclass(frozen=True)
 class Partitions:
     parts: Sequence[Any]  # delayed
@@ -30,8 +52,8 @@ class Partitions:
 
     def map(self, function: Callable[[Any, int], Any]) -> list[Any]:
         """Delayed results of `function(partition, number)`."""
-        # Dask neither looks inside a partial nor hashes it, and it is sent to a worker once.
-        shared = dask.delayed(functools.partial(_quietly, function), traverse=False)
+        # Dask neither looks inside it nor hashes it, and it is sent to a worker once.
+        shared = dask.delayed(SharedFunction(function), traverse=False)
         return [dask.delayed(operator.call)(shared, part, i) for i, part in enumerate(self.parts)]
 
     def collect(self, function: Callable[[pd.DataFrame], T | None]) -> list[T]:
@@ -83,11 +105,6 @@ def _sorted_by_content(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _unpickled(fields: bytes) -> DaskBlocks:
     return DaskBlocks(*cloudpickle.loads(fields))
-
-
-def _quietly(function: Callable[..., T], *arguments: Any) -> T:
-    with numerics:
-        return function(*arguments)
 
 
 def _sum(*sums: Sums | None) -> Sums | None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import signal
+import threading
 from contextlib import nullcontext
 
 import dask
@@ -18,7 +19,7 @@ from input_cases import partitioned
 from references import MROZ_FORMULA, REFERENCE, reference_frame, reference_model
 
 import heckselect as hs
-from heckselect.partitioned.blocks import DaskBlocks
+from heckselect.partitioned.blocks import DaskBlocks, SharedFunction
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,18 @@ def test_reference_fits_on_a_cluster(on_cluster, name):
             res, expected = (own.fit(method, **options) for own in (model, reference_model(name)))
         assert_same_fit(res, expected)
         assert res.params.index.equals(expected.params.index) and res.dropped == expected.dropped
+
+
+def test_a_worker_passes_on_a_function_as_it_came_whatever_it_has_cached():
+    cache = []
+
+    def n_calls():
+        cache.append(threading.Lock())  # which cannot be pickled
+        return len(cache)
+
+    on_worker = pickle.loads(pickle.dumps(SharedFunction(n_calls)))
+    assert [on_worker(), on_worker()] == [1, 2]
+    assert pickle.loads(pickle.dumps(on_worker))() == 1
 
 
 def test_levels_and_transforms_are_learned_over_all_partitions(on_cluster):
