@@ -9,10 +9,15 @@ from sklearn import metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import BaggingRegressor, StackingClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    BaggingRegressor,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import RFE, RFECV
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -30,7 +35,7 @@ from sklearn.model_selection import (
     validation_curve,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import heckselect as hs
@@ -64,7 +69,7 @@ class WithUnselectedRows:
     They depend only on the distinct rows, so that a weight is still the same as a repeat.
     """
 
-    def _fit(self, X, rows):
+    def _fit(self, X, rows, index):
         rng, n = np.random.default_rng(0), 80 + 12 * X.shape[1]
         distinct, first = np.unique(X[rows.selected], axis=0, return_index=True)
         parents = rng.integers(len(distinct), size=n)
@@ -77,7 +82,7 @@ class WithUnselectedRows:
             outcomes=np.append(rows.outcomes, rows.outcomes[first][parents][is_seen]),
             weights=None if rows.weights is None else np.append(rows.weights, np.ones(n)),
         )
-        super()._fit(np.vstack((X, added)), padded)
+        super()._fit(np.vstack((X, added)), padded, None)
         assert self.results_.params.filter(like="rho").size
 
 
@@ -272,7 +277,7 @@ def test_a_search_prefers_the_correction(is_routed):
 
 def test_a_known_domain_is_scored_conditionally_and_a_new_one_by_the_population():
     data, X, _, seen, model = draw(n=1500)
-    site = sites(data)
+    site = np.where(seen, sites(data), -1)
     model.fit(X[site < 2], data.y[site < 2], groups=site[site < 2])
     expected = model.predict(X)
     for k in (0, 1):
@@ -291,6 +296,60 @@ def test_groups_may_serve_the_splitter_alone(routing):
     found = cross_val_score(model.set_fit_request(groups=False), X, data.y, **call)
     splits = list(GroupKFold(2).split(X, groups=data.index // 3))
     np.testing.assert_array_equal(found, cross_val_score(model, X, data.y, cv=splits))
+
+
+def test_groups_that_cut_across_the_selection_are_no_domains(routing):
+    data, X, y, seen, model = draw("binary", 1500)
+    branch = data.index % 4
+    with pytest.raises(hs.HeckselectError, match="what a row is selected into"):
+        GridSearchCV(model, {}, cv=GroupKFold(2), error_score="raise").fit(
+            X, y, selected=seen, groups=branch
+        )
+    own_label = np.where(seen, sites(data), -1)
+    assert model.fit(X, y, selected=seen, groups=own_label).results_.domains == ("0", "1", "2")
+
+
+@pytest.mark.parametrize("outcome", ["continuous", "binary"])
+def test_a_group_of_fillers_is_no_domain(outcome):
+    _, X, y, seen, model = draw(outcome)
+    with pytest.raises(hs.HeckselectError, match=r"always 0.0 in the group 'none'.*`selected=`"):
+        model.fit(X, y, groups=np.where(seen, "site", "none"))
+
+
+@pytest.mark.parametrize("hidden", [None, (4,)])
+def test_the_results_keep_the_rows_labels(hidden):
+    data = draw()[0].sample(frac=0.8, random_state=0)
+    options = {"folds": 2, "patience": 1} if hidden else None
+    model = HeckmanRegressor(hidden, selection_only="z1", fit_options=options)
+    res = model.fit(data[COLUMNS], data.y).results_
+    assert res.predict(which="unselected").index.equals(data.index)
+    pd.testing.assert_series_equal(
+        res.resid.dropna(), (data.y - res.fittedvalues).dropna(), check_names=False
+    )
+
+
+def test_a_selection_only_column_stays_out_of_the_outcome():
+    data, X, _, _, model = draw()
+    expand = PolynomialFeatures(include_bias=False).set_output(transform="pandas")
+    with pytest.warns(hs.HeckselectWarning, match=r"has `x1 z1`, `x2 z1`, `z1\^2`"):
+        make_pipeline(expand, model).fit(X, data.y)
+    model.fit(X.set_axis(["mother z", "x2", "z"], axis=1), data.y)  # which is no product
+    with pytest.raises(hs.HeckselectError, match="column of that name in another place"):
+        model.fit(X.set_axis([1, 2, 3], axis=1), data.y)
+
+
+def test_several_missing_codes_are_fillers_too(routing):
+    data, X, _, seen, model = draw()
+    y = data.y.fillna(pd.Series(-98 - data.index % 2))
+    with pytest.raises(hs.HeckselectError, match="takes every value of y for an outcome"):
+        cross_val_score(model, X, y, scoring="r2", params={"selected": seen})
+
+
+def test_selection_models_may_vote(routing):
+    _, X, y, seen, model = draw("binary")
+    members = [("plain", model), ("scaled", make_pipeline(StandardScaler(), model))]
+    voted = VotingClassifier(members, voting="soft").fit(X, y, selected=seen).predict_proba(X)
+    np.testing.assert_allclose(voted, model.fit(X, y, selected=seen).predict_proba(X), atol=1e-6)
 
 
 def test_a_neural_regressor_removes_selection():
@@ -409,6 +468,8 @@ def test_cross_val_predict_makes_no_class_of_a_filler():
         TunedThresholdClassifierCV,
         lambda model: StackingClassifier([("heckman", model)]),
         RFECV,
+        lambda model: VotingClassifier([("heckman", model), ("plain", LogisticRegression())]),
+        lambda model: BaggingClassifier(model, oob_score=True),
     ],
 )
 def test_no_wrapper_learns_from_the_fillers(routing, wrap):

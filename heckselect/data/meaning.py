@@ -10,7 +10,7 @@ from heckselect.errors import HeckselectError, count, listing
 ZERO_ONE = TRUTH | {"1": True, "1.0": True, "0": False, "0.0": False}
 YES_NO = {"yes": True, "no": False}
 
-_CHANCE = 1e-8  # below this, a constant outcome is no accident
+CHANCE = 1e-8  # below this, a constant outcome is no accident
 _FILLER_RATIO = 10  # a filler is this many times commoner under its label than under the other
 _MANY_DOMAINS = 20
 _MANY_IDENTIFIERS = 1000
@@ -92,7 +92,7 @@ def _has_no_real_outcome(tally: Tally, other: Tally) -> bool:
 def _is_no_accident(constant: Tally, others: Tally) -> bool:
     """A discrete outcome can be constant on a few rows by chance, and any outcome on one row."""
     size = constant.n_observed
-    return size > 1 and others.share(constant.commonest) ** size < _CHANCE
+    return size > 1 and others.share(constant.commonest) ** size < CHANCE
 
 
 def _sameness(tally: Tally) -> float:

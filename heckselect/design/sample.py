@@ -26,7 +26,7 @@ _LEAST_PILOT_ROWS, _PILOT_ROWS = 4000, 40_000
 _LEAST_STRIDE = 11  # a larger share would cost as much as it saves
 _PILOT_ROWS_PER_COLUMN = 25
 # So few unselected rows tell little of selection, and bias a normal pool by 0.027σ at most.
-_MOST_UNSELECTED = 0.01
+MOST_UNSELECTED = 0.01
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Sample:
         if self.reference_ratio is not None or self.layout.is_treatment:
             return False
         rows, weights = self.totals.rows, self.totals.weights
-        is_few = weights.all - weights.selected <= _MOST_UNSELECTED * weights.all
+        is_few = weights.all - weights.selected <= MOST_UNSELECTED * weights.all
         return rows.all == rows.selected or (is_few and len(self.layout.domains) > 1)
 
     @property

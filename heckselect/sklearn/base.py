@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -18,9 +19,14 @@ from heckselect.numerics.types import Floats
 from heckselect.postestimation.prediction import Indices, LinearIndices, Target, predict
 from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.base import SelectionResults
-from heckselect.sklearn.features import choose_columns, read_features
+from heckselect.sklearn.features import choose_columns, read_features, refuse_ambiguous_numbers
 from heckselect.sklearn.indices import Coefficients, FeatureIndices
-from heckselect.sklearn.rows import Observations, read_observations, selection_indicators
+from heckselect.sklearn.rows import (
+    Observations,
+    read_observations,
+    refuse_false_domains,
+    selection_indicators,
+)
 from heckselect.sklearn.tools import check_calling_tool
 
 ROW_METADATA = {"selected": True, "groups": True, "sample_weight": True}
@@ -102,7 +108,13 @@ class HeckmanEstimator(BaseEstimator):
             X, y, selected=selected, groups=groups, sample_weight=sample_weight
         )
         _refuse_unequal_lengths(values, rows)
-        self._fit(values, rows)
+        if groups is not None:
+            refuse_false_domains(groups, rows, has_mask=selected is not None)
+        index = None
+        if isinstance(X, pd.DataFrame):
+            refuse_ambiguous_numbers(X.columns, self.selection_only)
+            index = X.index
+        self._fit(values, rows, index)
         self._was_given_fillers, self._was_given_groups = rows.has_fillers, groups is not None
         return self
 
@@ -137,16 +149,16 @@ class HeckmanEstimator(BaseEstimator):
     def _metric(self, rows: Observations, means: Floats) -> float:
         raise NotImplementedError
 
-    def _fit(self, X: Floats, rows: Observations) -> None:
+    def _fit(self, X: Floats, rows: Observations, index: pd.Index | None) -> None:
         outcome = self._outcome(rows.outcomes)
         unnamed = (f"x{j}" for j in range(X.shape[1]))
         names = list(getattr(self, "feature_names_in_", unnamed))
         with numerics:
             columns = choose_columns(X, names, self.selection_only, rows)
-        indicators = selection_indicators(rows, 1 + len(columns.selection))
+        indicators = selection_indicators(rows, 1 + len(columns.selection), index)
         endog = np.full(len(X), np.nan)
         endog[rows.selected.nonzero()[0]] = outcome.values
-        exog, exog_select = columns.matrices(X)
+        exog, exog_select = columns.matrices(X, index)
         arrays = endog, exog, indicators, exog_select
         model: SelectionModel | NeuralHeckman
         if self.hidden is None:
@@ -226,8 +238,9 @@ class HeckmanEstimator(BaseEstimator):
         if self._was_given_fillers and selected is None and (rows.selected == rows.used).all():
             raise HeckselectError(
                 "The estimator was fitted with `selected`, so its score needs `selected` too. "
-                "Otherwise the fillers in y would count as outcomes. If every outcome is known, "
-                "apply a metric to `predict(X)`."
+                "Otherwise the fillers in y would count as outcomes. If these rows are all "
+                "selected, pass True for each. If they are a population whose outcomes are all "
+                "known, apply a metric to `predict(X)`."
             )
         values = values[rows.selected]
         if not self._was_given_groups:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from numbers import Integral
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,7 @@ class Columns:
     outcome: Integers
     selection: Integers
 
-    def matrices(self, X: Floats) -> ByEquation[pd.DataFrame]:
+    def matrices(self, X: Floats, index: pd.Index | None) -> ByEquation[pd.DataFrame]:
         """Each equation's constant and columns. They share one copy of X."""
         matrix = np.empty((1 + len(self.selection), len(X)))
         matrix[0] = 1
@@ -84,8 +85,8 @@ class Columns:
         names = pd.Index(["const", *(self.names[j] for j in self.selection)])
         n_outcome = 1 + len(self.outcome)
         return ByEquation(
-            pd.DataFrame(matrix[:n_outcome].T, columns=names[:n_outcome], copy=False),
-            pd.DataFrame(matrix.T, columns=names, copy=False),
+            pd.DataFrame(matrix[:n_outcome].T, index, columns=names[:n_outcome], copy=False),
+            pd.DataFrame(matrix.T, index, columns=names, copy=False),
         )
 
     def reading_features(self, dataset: Dataset) -> Dataset:
@@ -102,6 +103,7 @@ def choose_columns(
 ) -> Columns:
     """Leave out the columns that earlier ones explain: a one-hot code has one to spare."""
     is_excluded = _excluded(names, selection_only)
+    _warn_of_leaks(names, is_excluded)
     order = is_excluded.argsort(kind="stable")
     kept = _independent(X, rows.selected, order)
     outcome = kept[~is_excluded[kept]]
@@ -118,10 +120,41 @@ def choose_columns(
     return Columns(tuple(names), outcome, kept)
 
 
-def _excluded(names: Sequence[str], selection_only: object) -> Booleans:
+def refuse_ambiguous_numbers(labels: pd.Index, selection_only: object) -> None:
+    """A number in `selection_only` is a position, which the caller may not expect."""
+    positions = {label: j for j, label in enumerate(labels.tolist())}
+    for number in _listed(selection_only):
+        if isinstance(number, Integral) and positions.get(number, number) != number:
+            raise HeckselectError(
+                f"`selection_only` has {number}, which is a position, but X has a column of that "
+                "name in another place. Give the columns names of text, with X.add_prefix('x')."
+            )
+
+
+def _listed(selection_only: object) -> list[Any]:
     if isinstance(selection_only, set | frozenset):
         selection_only = list(selection_only)
-    given = np.array(selection_only, dtype=object).ravel().tolist()
+    return np.array(selection_only, dtype=object).ravel().tolist()
+
+
+def _warn_of_leaks(names: Sequence[str], is_excluded: Booleans) -> None:
+    """PolynomialFeatures names its columns as `z^2` and `x z`, after any step's prefix."""
+    plain = np.array([name.rpartition("__")[2] for name in names])
+    known, excluded = set(plain), set(plain[is_excluded])
+    leaks = []
+    for name in plain[~is_excluded]:
+        factors = {factor.partition("^")[0] for factor in name.split(" ")}
+        if factors <= known and factors & excluded:
+            leaks.append(str(name))
+    if leaks:
+        warn(
+            f"The outcome equation has {listing(leaks)}, so it still depends on a column of "
+            "`selection_only`. List those there too, or expand only the other columns."
+        )
+
+
+def _excluded(names: Sequence[str], selection_only: object) -> Booleans:
+    given = _listed(selection_only)
     positions = {key: j for j, name in enumerate(names) for key in (name, j)}
     if unknown := [c for c in given if c not in positions or isinstance(c, bool)]:
         raise HeckselectError(

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
 from heckselect.data.columns import read_column
+from heckselect.data.meaning import CHANCE
 from heckselect.data.membership import label_name, read_membership
 from heckselect.data.rows import read_weights
 from heckselect.data.table import aligned, as_array, as_pandas, refuse_reordered
+from heckselect.design.sample import MOST_UNSELECTED
 from heckselect.errors import HeckselectError, count, listing
 from heckselect.numerics.types import Booleans, Floats, Integers
 
@@ -117,7 +119,38 @@ def _read_domains(groups: ArrayLike, selected: Booleans) -> Domains:
     return Domains(tuple(map(label_name, levels.tolist())), codes)
 
 
-def selection_indicators(rows: Observations, n_coefficients: int) -> pd.DataFrame:
+def refuse_false_domains(groups: ArrayLike, rows: Observations, *, has_mask: bool) -> None:
+    """Refuse groups that are not what the rows were selected into."""
+    assert rows.domains is not None
+    if len(rows.domains.names) == 1:
+        return
+    labels = pd.Series(np.asarray(aligned("groups", as_pandas(groups), None, len(rows.selected))))
+    n_sharing = labels[rows.used & ~rows.selected].isin(labels[rows.selected].unique()).sum()
+    if n_sharing > MOST_UNSELECTED * np.count_nonzero(rows.used):
+        raise HeckselectError(
+            f"`groups` puts {count(n_sharing, 'unselected row')} in a domain, but a domain is what "
+            "a row is selected into. If the groups are meant only for the splitter, call "
+            "set_fit_request(groups=False) on the estimator. If they affect selection, put their "
+            "dummies in X. If they are domains, give the unselected rows a label of their own."
+        )
+    if not has_mask:
+        _refuse_filled_domain(rows.outcomes, rows.domains)
+
+
+def _refuse_filled_domain(outcomes: NDArray, domains: Domains) -> None:
+    by_domain = pd.Series(outcomes).groupby(domains.codes).agg(["nunique", "first", "size"])
+    for code, _, value, size in by_domain[by_domain["nunique"] == 1].itertuples():
+        if size > 1 and np.mean(outcomes[domains.codes != code] == value) ** size < CHANCE:
+            raise HeckselectError(
+                f"y is always {value} in the group {domains.names[code]!r} ({count(size)}), which "
+                "looks like a filler. Say which rows have a real outcome with `selected=`, even "
+                "if all do."
+            )
+
+
+def selection_indicators(
+    rows: Observations, n_coefficients: int, index: pd.Index | None
+) -> pd.DataFrame:
     """One column for each domain, whose selection equation has `n_coefficients`."""
     n_domains = 1 if rows.domains is None else len(rows.domains.names)
     if n_domains == 1 and np.array_equal(rows.selected, rows.used):
@@ -128,7 +161,7 @@ def selection_indicators(rows: Observations, n_coefficients: int) -> pd.DataFram
             "with no correction, use one of scikit-learn's own estimators."
         )
     if rows.domains is None:
-        return pd.DataFrame(rows.selected[:, None], columns=["y is observed"], copy=False)
+        return pd.DataFrame(rows.selected[:, None], index, columns=["y is observed"], copy=False)
     if n_domains > 1 and len(rows.outcomes) < n_domains * n_coefficients:
         raise HeckselectError(
             f"`groups` gives {n_domains:,} domains for {count(len(rows.outcomes), 'selected row')}"
@@ -138,4 +171,4 @@ def selection_indicators(rows: Observations, n_coefficients: int) -> pd.DataFram
         )
     indicators = np.zeros((n_domains, len(rows.selected)), dtype=bool)
     indicators[rows.domains.codes, rows.selected.nonzero()[0]] = True
-    return pd.DataFrame(indicators.T, columns=list(rows.domains.names), copy=False)
+    return pd.DataFrame(indicators.T, index, columns=list(rows.domains.names), copy=False)

@@ -24,12 +24,15 @@ from sklearn.ensemble import (
     BaggingRegressor,
     StackingClassifier,
     StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
 )
 from sklearn.feature_selection import RFE, RFECV, SequentialFeatureSelector
 from sklearn.linear_model import RANSACRegressor
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import KFold, StratifiedKFold, TunedThresholdClassifierCV, check_cv
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from heckselect.errors import HeckselectError
 from heckselect.numerics.types import Booleans
@@ -120,15 +123,24 @@ def check_calling_tool(*, excludes_columns: bool) -> None:
 def _refuse_learning_from_fillers(fit: FrameType) -> None:
     arguments = inspect.getargvalues(fit)
     wrapper = arguments.locals.get("self")
-    if not isinstance(wrapper, _LEARN_FROM_Y):
+    if not _reads_every_outcome(wrapper):
         return
     keywords = arguments.locals[arguments.keywords] if arguments.keywords else {}
     if any(name.split("__")[-1] == "selected" for name in keywords):
         raise HeckselectError(
-            f"{type(wrapper).__name__} learns from y on every row, so it would take the fillers "
+            f"This {type(wrapper).__name__} reads y on every row, so it would take the fillers "
             "for outcomes and undo the correction. Use the Heckman estimator by itself, in a "
             "pipeline or in a search."
         )
+
+
+def _reads_every_outcome(wrapper: object) -> bool:
+    if isinstance(wrapper, VotingClassifier | VotingRegressor):
+        members = [own for _, own in wrapper.estimators if own != "drop"]
+        return not all(get_routing_for_object(own).consumes("fit", ["selected"]) for own in members)
+    if isinstance(wrapper, BaggingClassifier | BaggingRegressor):
+        return wrapper.oob_score
+    return isinstance(wrapper, _LEARN_FROM_Y)
 
 
 def _refuse_moving_columns(wrapper: object) -> None:
@@ -163,8 +175,9 @@ def _check(call: ToolCall) -> None:
             "cross_val_predict makes a class of every value in y, even NaN. Fill the unselected "
             "rows of y with one of the real classes, and pass `selected` in `params=`."
         )
-    # Values that differ may be the true outcomes, as in a simulation.
-    scores_fillers = len(fillers) == 1 and set(call.scorings) - {Scoring.SELECTED}
+    scores_fillers = _are_fillers(y[~selected & ~is_missing], y[selected]) and set(
+        call.scorings
+    ) - {Scoring.SELECTED}
     if scores_fillers or (is_missing.any() and Scoring.ALL_ROWS in call.scorings):
         raise HeckselectError(
             "This score takes every value of y for an outcome, even on unselected rows. Use "
@@ -186,6 +199,13 @@ def _check(call: ToolCall) -> None:
             "With metadata routing off, `groups` does not reach the scorer, which needs each "
             f"selected row's domain. {_TURN_ROUTING_ON}, and pass `groups` under that name."
         )
+
+
+def _are_fillers(values: NDArray, outcomes: NDArray) -> bool:
+    """One value, or mostly a few codes such as −98 and −99. Others may be a simulation's truth."""
+    codes = values[~pd.Series(values).isin(outcomes)]
+    is_coded = len(codes) > len(values) / 2 and len(pd.unique(codes)) <= len(codes) / 10
+    return is_coded or len(pd.unique(values)) == 1
 
 
 def _refuse_sorted_folds(call: ToolCall, y: NDArray, selected: Booleans) -> None:
