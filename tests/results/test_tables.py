@@ -1,6 +1,7 @@
 """Fits side by side: in our own table, and in other libraries'."""
 
 import re
+import warnings
 from itertools import pairwise
 
 import docx
@@ -170,7 +171,7 @@ def test_a_column_says_what_it_is(mroz):
     assert all(row(table, "", "log(School)")[:2])
     assert row(table, "", "Group: b (against c)")[0] and row(table, "", "Group: b")[2]
     assert "g from a" in table.note
-    assert row(table, "Fit", "At") == ["", "", "educ = 12", "g = b"]
+    assert row(table, "Fit", "At") == ["", "", "School = 12", "Group = b"]
     assert row(table, "Fit", "Averaged over") == ["", "", "", "given rows"]
     with pytest.warns(hs.HeckselectWarning, match="`kidslt`, which the table lacks"):
         hs.table(res, labels=shared | {"kidslt": "Infants"})
@@ -285,6 +286,59 @@ def test_a_regressor_named_sigma_keeps_its_own_row(mroz):
     ).fit()
     assert res.model.exog_names[:2] == ["Intercept", "outcome.sigma"]
     assert res.tabular().params.index.is_unique
+
+
+def test_the_distributions_are_named_where_they_differ():
+    drawn = hs.simulate.domains(1500)
+    options = {}, {"copula": "clayton"}, {"margin": "logistic", "link": "logit"}, {"errors": "t"}
+    with warnings.catch_warnings(action="ignore"):
+        fits = [hs.heckman(drawn.formula, drawn.data, **own).fit("mle") for own in options]
+        table = hs.table([*fits, fits[0].model.fit("twostep")])
+    assert row(table, "Fit", "Distribution") == ["normal", "normal", "logistic", "t", ""]
+    assert row(table, "Fit", "Copula") == ["normal", "clayton", "normal", "t", ""]
+    assert row(table, "Fit", "Selection link") == ["probit", "probit", "logit", "t", "probit"]
+    assert "gets no stars" in table.note
+    assert not re.search("Copula|link|Distribution|no stars", str(hs.table(fits[0])))
+
+
+def test_an_assumed_rho_is_no_evidence_of_selection():
+    drawn = hs.simulate.domains(1500, 2, rho=0.7)
+    res = hs.heckman(drawn.formula, drawn.data).fit(fix_rho={"s1": 0.3})
+    assert res.ancillary["pvalue"][["lambda[s1]", "lambda[s2]"]].isna().tolist() == [True, False]
+    assert "*" not in row(hs.table(res), "Errors", "lambda[s1]")[0]
+
+
+def test_a_hidden_trend_is_no_set_of_dummies(mroz):
+    fits = [smf.ols(f"hours ~ educ + {term}", mroz).fit() for term in ("C(kidslt6)", "kidslt6")]
+    table = hs.table(fits, hide="kidslt6")
+    assert row(table, "", "C(kidslt6)") == ["yes", ""] and row(table, "", "kidslt6") == ["", "yes"]
+
+
+def test_a_conditional_mean_says_that_it_is_over_all_rows(fits):
+    table = hs.table([fits["Heckman"].average("unselected")])
+    assert row(table, "Fit", "Averaged over") == ["all rows"]
+
+
+def test_statsmodels_thresholds_are_ours_without_selection():
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    drawn = hs.simulate.domains(1500, outcome="ordered")
+    ours = hs.heckoprobit(drawn.formula, drawn.data).fit(fix_rho=0)
+    model = OrderedModel.from_formula("y ~ x1 + x2", drawn.data.dropna(), distr="probit")
+    table = hs.table([ours, model.fit(method="newton", disp=False)], selection=False, digits=4)
+    cells = table.as_frame().loc["Errors"]
+    assert row(table, "Errors", "cut2")[1] and cells.iloc[:4, 0].equals(cells.iloc[:4, 1])
+
+
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+def test_statsmodels_variances_counts_and_failures(mroz):
+    workers = mroz.dropna(subset="wage").assign(n=2)
+    mixed = smf.mixedlm("wage ~ exper", workers, groups="educ").fit(method="powell")
+    table = hs.table([mixed, smf.glm("wage ~ exper", workers, freq_weights=workers["n"]).fit()])
+    assert row(table, "Fit", "educ Var")[0] == f"{mixed.cov_re.iloc[0, 0]:.4g}"
+    assert row(table, "Fit", "Observations") == ["428", "856"]
+    with pytest.warns(hs.HeckselectWarning, match="did not converge"):
+        hs.table(smf.logit("inlf ~ educ", mroz).fit(maxiter=1, disp=False))
 
 
 def test_refusals(fits, tmp_path):

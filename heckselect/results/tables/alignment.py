@@ -5,10 +5,19 @@ from collections.abc import Callable, Hashable, Iterable
 
 from heckselect.errors import HeckselectError, listing, warn
 from heckselect.postestimation.terms import MOST_SHOWN, Part, columns_by_term, parts_of, term_of
-from heckselect.results.tables.columns import ERRORS, MAIN, Column, Entry
+from heckselect.results.tables.entries import ERRORS, MAIN, Column, Entry
 from heckselect.results.tables.formats import FACTS, Cell, Row
+from heckselect.results.tables.origin import USUAL_ERRORS
 
-_FACT_ORDER = ("Observations", "Selected", "Treated", "Entities", "Method", "Standard errors")
+_FACT_ORDER = (
+    "Observations",
+    "Selected",
+    "Treated",
+    "Entities",
+    "Method",
+    *USUAL_ERRORS,
+    "Standard errors",
+)
 _HIDDEN = Cell("yes")
 
 
@@ -26,7 +35,7 @@ def aligned_rows(
         for entry in column.entries:
             is_term = column.has_terms and entry.group != ERRORS
             if is_term and (term := term_of(entry.name)) in hidden:
-                cells_of(entry.group, term, (_HIDDEN, _variables(term)))[j] = _HIDDEN
+                cells_of(entry.group, term, (_HIDDEN, _variables(entry.name)))[j] = _HIDDEN
                 continue
             name = "Intercept" if entry.name == "const" and not has_intercept else entry.name
             key = _identity(name) if column.has_terms else frozenset([Part(name, "")])
@@ -40,7 +49,13 @@ def aligned_rows(
             cells_of(FACTS, name, name)[j] = Cell(text)
     _warn_of_unequal_levels(columns, hidden)
     groups = list(dict.fromkeys([MAIN, *(row.group for row in by_key.values())]))
-    return sorted(by_key.values(), key=lambda row: _place(groups, row))
+    return sorted(filter(_is_informative, by_key.values()), key=lambda row: _place(groups, row))
+
+
+def _is_informative(row: Row) -> bool:
+    """A distribution is named only where some column departs from the usual one."""
+    usual = USUAL_ERRORS.get(row.label) if row.group == FACTS else None
+    return usual is None or any(cell.text not in ("", usual) for cell in row.cells)
 
 
 def hidden_terms(columns: list[Column], hide: str | Iterable[str] | None) -> set[str]:
@@ -74,8 +89,9 @@ def _variable(code: str, *, is_factor: bool) -> str:
     return re.sub(r"""^Q\(['"](.*)['"]\)$""", r"\1", code).replace("np.", "")
 
 
-def _variables(term: str) -> frozenset[str]:
-    return frozenset(_variable(part.code, is_factor=True) for part in parts_of(term))
+def _variables(column: str) -> frozenset[tuple[str, bool]]:
+    """Each with whether it is a factor, since a year's dummies are not its trend."""
+    return frozenset((part.code, bool(part.level)) for part in _identity(column))
 
 
 def _identity(column: str) -> frozenset[Part]:

@@ -14,7 +14,8 @@ from heckselect.errors import (
     warn,
 )
 from heckselect.results.tables.alignment import aligned_rows, hidden_terms
-from heckselect.results.tables.columns import Column, Entry, columns_of
+from heckselect.results.tables.columns import columns_of
+from heckselect.results.tables.entries import Column, Entry
 from heckselect.results.tables.formats import FACTS, Cell, Heading, RegressionTable, Row
 from heckselect.results.tables.labels import relabelled
 

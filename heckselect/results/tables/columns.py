@@ -1,8 +1,8 @@
 """Whatever `table` is given, as columns of estimates."""
 
 import math
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,36 +12,27 @@ from heckselect.errors import HeckselectError
 from heckselect.families.links import LOG
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.functions import ALPHA
-from heckselect.postestimation.treatment_effects import EFFECTS
 from heckselect.postestimation.wald import no_selection_test
 from heckselect.results.base import SelectionResults
 from heckselect.results.rubin import Combined
-from heckselect.results.tables.origin import COVARIANCE_NAMES, ORIGIN, fit_facts
+from heckselect.results.tables.entries import (
+    ERRORS,
+    FIRST_STAGE,
+    MAIN,
+    NUMBERS,
+    TREATMENT_EFFECTS,
+    Column,
+    Entry,
+    of_estimates,
+)
+from heckselect.results.tables.origin import ORIGIN, fit_facts
+from heckselect.results.tables.other_fits import of_other_effects, of_other_fit
 from heckselect.results.tidy import roles
 
-MAIN, ERRORS, TREATMENT_EFFECTS = "", "Errors", "Treatment effects"
-_NUMBERS = ["estimate", "std_err", "pvalue", "lower", "upper"]
-
-
-class Entry(NamedTuple):
-    group: str
-    name: str
-    estimate: float
-    std_err: float
-    pvalue: float = math.nan
-    lower: float = math.nan
-    upper: float = math.nan
-
-
-class Column(NamedTuple):
-    title: str  # such as the outcome's name
-    entries: list[Entry]
-    facts: dict[str, str]
-    alerts: tuple[str, ...] = ()
-    alpha: float | None = 0.05  # of its intervals, if that is known
-    has_terms: bool = True  # its rows are a design's columns, and not groups or statistics
-    note: str = ""
-    part: str = ""  # the regime or class, where a fit has a column for each
+_ONE_SIDED = (
+    "A Clayton, Gumbel or Joe copula's dependence gets no stars, since independence lies at the "
+    "end of its range."
+)
 
 
 def columns_of(source: Any) -> list[Column]:
@@ -52,18 +43,14 @@ def columns_of(source: Any) -> list[Column]:
         return _of_pool(source)
     if isinstance(source, MarginalEffects):
         return [_of_effects(source)]
-    if isinstance(source, pd.DataFrame) and set(_NUMBERS) <= set(source):
+    if isinstance(source, pd.DataFrame) and set(NUMBERS) <= set(source):
         return [_of_frame(source)]
     if hasattr(source, "margeff_se"):  # statsmodels'
-        table = source.summary_frame().iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
-        kind = source.margeff_options["method"]
-        column = _of_estimates(str(source.results.model.endog_names), table)
-        at = source.margeff_options["at"]
-        return [column._replace(facts={"Method": kind} | ({} if at == "overall" else {"At": at}))]
+        return [of_other_effects(source)]
     if hasattr(source, "trimmed"):
         return [_of_bounds(source)]
     if hasattr(source, "params") and hasattr(source, "conf_int"):
-        return _of_classes(source) if np.ndim(source.params) == 2 else [_of_other_fit(source)]
+        return of_other_fit(source)
     raise HeckselectError(
         f"`table` cannot show a {type(source).__name__}. It takes fits, marginal effects, "
         "and tables such as that of treatment_effects()."
@@ -78,9 +65,9 @@ def _of_fit(res: SelectionResults) -> list[Column]:
     if _has_many_probits(res):
         tidy = tidy[~tidy["equation"].isin(["selection", "lambda"])]
     facts = dict(_facts(res))
-    columns = _by_index(
-        layout, tidy, Column(res.model.endog_names, [], facts, res._fit_info.alerts)
-    )
+    note = _ONE_SIDED if layout.family.dependence.is_one_sided else ""
+    shared = Column(res.model.endog_names, [], facts, res._fit_info.alerts, note=note)
+    columns = _by_index(layout, tidy, shared)
     columns[0].entries.extend(
         Entry(ERRORS, f"sd of {own.name}", own.sd, own.std_err) for own in res._fit_info.components
     )
@@ -91,7 +78,7 @@ def _of_pool(pooled: Combined) -> list[Column]:
     facts = {} if pooled._nobs is None else {"Observations": f"{pooled._nobs:,}"}
     facts["Imputations"], estimates = str(pooled.n_imputations), pooled.summary_frame()
     if (layout := pooled._layout) is None:
-        return [_of_estimates(pooled._outcome, estimates)._replace(facts=facts)]
+        return [of_estimates(pooled._outcome, estimates)._replace(facts=facts)]
     positive = [layout.names[own.start] for own in layout.predictors if own.link == LOG]
     estimates.loc[positive, "pvalue"] = math.nan
     tidy = roles(layout).join(estimates, how="inner")
@@ -123,7 +110,7 @@ def _by_index(layout: Layout, tidy: pd.DataFrame, shared: Column) -> list[Column
 def _of_bounds(bounds: Any) -> Column:
     """Lee's. That one bound is not 0 is no test of the effect, so they get no stars."""
     estimates, summary = bounds.summary_frame().assign(pvalue=math.nan), bounds.summary()
-    column = _of_estimates(dict(summary.left)["Outcome:"], estimates)
+    column = of_estimates(dict(summary.left)["Outcome:"], estimates)
     facts = {"Observations": f"{bounds.nobs:,}", "Selected": f"{bounds.nobs_selected:,}"}
     facts |= {"Method": "Lee bounds", **dict(summary.tests)}
     entries = [
@@ -150,7 +137,7 @@ def _facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
             yield "No selection, p", f"{test.pvalue:.3f}"
     if (stages := getattr(res, "first_stage", None)) is not None:
         for name, statistic in stages["f_statistic"].items():
-            yield f"First-stage F, {name}", f"{statistic:.1f}"
+            yield f"{FIRST_STAGE}{name}", f"{statistic:.1f}"
     if not info.layout.family.has_likelihood:  # which has no tests that need a refit
         for test in res._statistics.tests:
             if "over-identifying" in test.name:
@@ -186,76 +173,6 @@ def _of_frame(estimates: pd.DataFrame) -> Column:
         estimates = estimates.assign(pvalue=math.nan)
         if estimates.index.names == [None] and len(estimates) == 1:
             estimates = estimates.set_axis(["Mean"])
-    column = _of_estimates(origin["title"], estimates, are_rows_levels=are_means)
+    column = of_estimates(origin["title"], estimates, are_rows_levels=are_means)
     alerts = tuple(origin["alerts"])
     return column._replace(facts=origin["facts"], alerts=alerts, alpha=alpha, has_terms=False)
-
-
-def _of_estimates(title: str, table: pd.DataFrame, *, are_rows_levels: bool = False) -> Column:
-    """The last level of the index names a row, and any others its group."""
-    entries, (*grouping, variable) = [], table.index.names
-    for key, *numbers in table[_NUMBERS].itertuples():
-        keys = key if isinstance(key, tuple) else (key,)
-        *levels, name = ("missing" if pd.isna(own) else own for own in keys)
-        group = ", ".join(_level(*pair) for pair in zip(grouping, levels, strict=False))
-        if not group and name in EFFECTS:
-            group = TREATMENT_EFFECTS
-        # A bare "yes" would share its row with another variable's.
-        is_level = are_rows_levels or not isinstance(name, str)
-        entries.append(Entry(group, _level(variable if is_level else None, name), *numbers))
-    return Column(title, entries, {})
-
-
-def _level(variable: Hashable, level: object) -> str:
-    return str(level) if variable is None else f"{variable} = {level}"
-
-
-def _of_other_fit(res: Any) -> Column:
-    """Anything in the vocabulary of statsmodels or linearmodels."""
-    model = getattr(res, "model", None)
-    names = res.params.index if isinstance(res.params, pd.Series) else model.exog_names  # type: ignore[union-attr]
-    errors = res.bse if hasattr(res, "bse") else res.std_errors
-    numbers = res.params, errors, res.pvalues, *np.asarray(res.conf_int()).T
-    rows = zip(names, *numbers, strict=True)
-    entries = [Entry(MAIN, str(name), *own) for name, *own in rows]
-    if type(model).__name__.startswith("NegativeBinomial") and entries[-1].name == "alpha":
-        entries[-1] = entries[-1]._replace(group=ERRORS, pvalue=math.nan)  # beside hecknegbin's
-    return Column(_other_outcome(model), entries, _other_facts(res))
-
-
-def _of_classes(res: Any) -> list[Column]:
-    """statsmodels' multinomial logit, with a column for each class but the first."""
-    if type(res.model).__name__ != "MNLogit":
-        raise HeckselectError(f"`table` cannot show the several equations of {type(res).__name__}.")
-    base, *others = (name.rpartition("=")[2] for name in res.model._ynames_map.values())
-    shape = len(others), len(res.model.exog_names), 2
-    numbers = np.dstack([np.asarray(own).T for own in (res.params, res.bse, res.pvalues)])
-    numbers = np.dstack((numbers, np.reshape(np.asarray(res.conf_int()), shape)))
-    facts = _other_facts(res) | {"Base class": base}
-    return [
-        Column(
-            _other_outcome(res.model),
-            [Entry(MAIN, name, *row) for name, row in zip(res.model.exog_names, rows, strict=True)],
-            facts,
-            part=label,
-        )
-        for label, rows in zip(others, numbers, strict=True)
-    ]
-
-
-def _other_outcome(model: Any) -> str:
-    if (dependent := getattr(model, "dependent", None)) is None:
-        return str(getattr(model, "endog_names", ""))
-    names = dependent.vars if hasattr(dependent, "vars") else dependent.cols  # linearmodels'
-    return str(names[0])
-
-
-def _other_facts(res: Any) -> dict[str, str]:
-    facts = {"Observations": f"{res.nobs:,.0f}"} if hasattr(res, "nobs") else {}
-    if hasattr(res, "model"):
-        facts["Method"] = type(res.model).__name__
-    if cov_type := getattr(res, "cov_type", None) or getattr(res, "_cov_type", "").lower():
-        facts["Standard errors"] = COVARIANCE_NAMES.get(cov_type, cov_type)
-    if hasattr(res, "rsquared"):
-        facts["R-squared"] = f"{res.rsquared:.3f}"
-    return facts

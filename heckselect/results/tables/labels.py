@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from heckselect.errors import HeckselectError, listing, warn
 from heckselect.postestimation.terms import parts_of
+from heckselect.results.tables.entries import FIRST_STAGE
 from heckselect.results.tables.formats import FACTS, Heading, Row
 
 _FACTOR = re.compile(r"C\((?P<name>\w+)(?:, *(?P<coding>.*))?\)")
@@ -25,7 +26,10 @@ def relabelled(
     ]
     by_label: dict[tuple[str, str], Row] = {}
     for row in rows:
-        group = row.group if row.group == FACTS else words.phrase(row.group)
+        if row.group == FACTS:
+            by_label[FACTS, row.label] = _relabelled_fact(row, words)
+            continue
+        group = words.phrase(row.group)
         if (group, label := words.phrase(row.label)) in by_label:  # another coding of a factor
             label = f"{label} ({row.label})"
         by_label[group, label] = row._replace(group=group, label=label)
@@ -41,6 +45,16 @@ def relabelled(
         if near := get_close_matches(name, unlabelled, n=1, cutoff=0.85):
             warn(f"`labels` has `{name}`, which the table lacks. It has `{near[0]}`.")
     return headings, list(by_label.values())
+
+
+def _relabelled_fact(row: Row, words: "_Words") -> Row:
+    """Variables stand in "First-stage F, educ", and in the cells of "At"."""
+    label, cells = words.one(row.label), row.cells
+    if label == row.label and label.startswith(FIRST_STAGE):
+        label = FIRST_STAGE + words.phrase(label.removeprefix(FIRST_STAGE))
+    if row.label == "At":
+        cells = [own._replace(text=words.phrase(own.text)) for own in cells]
+    return row._replace(label=label, cells=cells)
 
 
 class _Words:

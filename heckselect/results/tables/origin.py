@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from heckselect.families.base import Family
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.groups import AveragedRows
 from heckselect.postestimation.prediction import Target
@@ -15,6 +16,7 @@ from heckselect.results.base import SelectionResults
 
 ORIGIN = "heckselect"  # a key in a data frame's `attrs`
 COVARIANCE_NAMES = {"nonrobust": "model", "HC0": "robust", "cluster": "clustered", "opg": "OPG"}
+USUAL_ERRORS = {"Distribution": "normal", "Copula": "normal", "Selection link": "probit"}
 _METHODS = {"mle": "ML", "twostep": "two-step"}
 _LOGARITHM = re.compile(r"(?:np\.)?log\((\w+)\)")
 
@@ -39,6 +41,21 @@ def fit_facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
     is_corrected = res.cov_type == "nonrobust" and res.method != "mle"
     errors = "corrected" if is_corrected else COVARIANCE_NAMES.get(res.cov_type, res.cov_type)
     yield "Standard errors", errors
+    yield from _distributions(layout.whole.family, res.method).items()
+
+
+def _distributions(family: Family, method: str) -> dict[str, str]:
+    """Those that the estimator assumes."""
+    family = getattr(family, "of_one_regime", family)
+    if errors := getattr(family, "errors", None):  # they replace all three
+        return dict.fromkeys(USUAL_ERRORS, errors)
+    found = {"Selection link": getattr(family, "link", "probit")}
+    if method in ("twostep", "series") and not family.assumptions:
+        return found
+    found = {"Copula": getattr(family, "copula", "normal")} | found
+    if hasattr(family, "margin") or family.index_is_mean:
+        found = {"Distribution": getattr(family, "margin", "normal")} | found
+    return found
 
 
 def with_origin(
@@ -70,6 +87,7 @@ def _origin(
     """Plain values only, since pandas writes `attrs` into Parquet files."""
     target, facts = averaging.target, dict(fit_facts(res))
     title = res._info.endog_names if target.uses_outcome else res._info.selection_name
+    is_treatment = target.layout.whole.is_treatment
     if target.exponentiate:
         title = inside[1] if (inside := _LOGARITHM.fullmatch(title)) else f"exp({title})"
     if kind is not None:
@@ -81,6 +99,8 @@ def _origin(
         rows = averaging.rows
         lost_weights = res._info.weighting and rows.is_given and rows.weights is None
         facts["Averaged over"] = "given rows, unweighted" if lost_weights else "given rows"
+    elif kind is not None and target.which in ("conditional", "unselected") and not is_treatment:
+        facts["Averaged over"] = "all rows"  # and not over the rows that were so selected
     return {"title": title, "facts": facts, "alerts": [*res._fit_info.alerts, *doubts]}
 
 
