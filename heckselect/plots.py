@@ -1,6 +1,8 @@
 """Plots of a fit. Each takes matplotlib axes, or makes them, and returns them."""
 
-from collections.abc import Hashable
+import math
+import textwrap
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +35,8 @@ __all__ = [
     "rho",
 ]
 
-_ROW_INCHES = 0.24
+_ROW_INCHES, _CHARACTER_INCHES = 0.24, 0.085
+_MOST_PANELS = 5  # side by side
 _GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.8}
 
 
@@ -81,7 +84,7 @@ def profile(
         if depth > 0:
             ax.set_ylim(values.max() - 1.1 * depth, values.max() + 0.1 * depth)
     ax.set(**{"xlabel": "ρ", "xlim": (-1, 1)} if is_rho else {"xlabel": "θ"})
-    ax.set_ylabel(parameter or "profile log-likelihood", parse_math=False)
+    ax.set_ylabel(textwrap.fill(parameter or "profile log-likelihood", 45), parse_math=False)
     if ax.get_legend_handles_labels()[0]:
         ax.legend(frameon=False)
     return ax
@@ -181,12 +184,13 @@ def coefficients(
         few = [columns for columns in by_term.values() if len(columns) <= most]
         terms = list(table.index[sorted(j for own in few or by_term.values() for j in own)])
     check_keywords("`terms`", terms, list(table.index))
-    ax, table = _axes(ax, len(terms)), table.loc[terms]
+    ax, table = _axes(ax, terms), table.loc[terms]
     for shift, kind in ((-0.12, "corrected"), (0.12, "uncorrected")):
         margins = critical_value(alpha) * table[f"{kind}_std_err"]
         ax.errorbar(table[kind], np.arange(len(table)) + shift, xerr=margins, fmt="o", label=kind)
     _name_rows(ax, terms, f"coefficient, with {100 * (1 - alpha):g}% interval")
-    ax.legend(frameon=False)
+    # Above the axes, where its markers cannot pass for estimates.
+    ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return ax
 
 
@@ -211,7 +215,7 @@ def rho(res: SelectionResults, ax: "Axes | None" = None, *, alpha: float = 0.05)
         raise HeckselectError("This fit has no one correlation for each domain to draw.")
     term = "rho" if (table["term"] == "rho").any() else "tau"
     table, symbol = table[table["term"] == term], {"rho": "ρ", "tau": "Kendall's τ"}[term]
-    ax, rows = _axes(ax, len(table)), np.arange(len(table))
+    ax, rows = _axes(ax, list(table.index)), np.arange(len(table))
     ax.hlines(rows, table["lower"], table["upper"])
     faces = np.where(table["std_err"] > 0, "C0", "none")
     ax.scatter(table["estimate"], rows, edgecolors="C0", facecolors=faces, zorder=3)
@@ -319,17 +323,24 @@ def comparison(found: Comparison, *, quantities: list[str] | None = None) -> "li
     table = found.table.assign(bic=found.table["bic"] - found.table["bic"].min())
     quantities = [*found.lower, "bic"] if quantities is None else quantities
     check_keywords("`quantities`", quantities, list(table))
-    size = 1.5 + 2.1 * len(quantities), 1 + 0.28 * len(table)
-    _, (axes,) = import_extra("matplotlib.pyplot", "plot").subplots(
-        1, len(quantities), sharey=True, squeeze=False, figsize=size, layout="constrained"
+    across = min(len(quantities), _MOST_PANELS)
+    down = math.ceil(len(quantities) / across)
+    size = 1.5 + 2.1 * across, down * (1 + 0.28 * len(table))
+    _, grid = import_extra("matplotlib.pyplot", "plot").subplots(
+        down, across, sharey=True, squeeze=False, figsize=size, layout="constrained"
     )
+    axes = grid.ravel()[: len(quantities)]
+    for spare in grid.ravel()[len(quantities) :]:
+        spare.remove()
     rows = np.arange(len(table))
     for ax, name in zip(axes, quantities, strict=True):
         if name != "bic":
             ax.axvspan(table[name].min(), table[name].max(), color="0.92")
             ax.hlines(rows, found.lower[name], found.upper[name])
         ax.plot(table[name], rows, "o")
-        ax.set_xlabel("BIC above the least" if name == "bic" else name, parse_math=False)
+        label = "BIC above the least" if name == "bic" else textwrap.fill(name, 24)
+        ax.set_xlabel(label, parse_math=False)
+        ax.locator_params(axis="x", nbins=3)
     axes[0].set_yticks(rows, list(map(str, table.index)), parse_math=False)
     axes[0].set_ylim(len(table) - 0.5, -0.5)
     return list(axes)
@@ -377,12 +388,14 @@ def history(res: "NeuralResults", ax: "Axes | None" = None, *, column: str | Non
     return ax
 
 
-def _axes(ax: "Axes | None", n_rows: int = 0) -> "Axes":
-    """A new figure is tall enough for that many named rows."""
+def _axes(ax: "Axes | None", names: Sequence[str] = ()) -> "Axes":
+    """A new figure is large enough for rows with these names."""
     if ax is not None:
         return ax
     figure, new = import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")
-    figure.set_figheight(max(figure.get_figheight(), 1 + _ROW_INCHES * n_rows))
+    figure.set_figheight(max(figure.get_figheight(), 1 + _ROW_INCHES * len(names)))
+    longest = max(map(len, names), default=0)
+    figure.set_figwidth(max(figure.get_figwidth(), 4.5 + _CHARACTER_INCHES * longest))
     return new
 
 

@@ -24,6 +24,13 @@ def test_the_table_holds_each_fits_own_figures(mroz):
     assert len(hs.plots.comparison(found)) == 5
 
 
+def test_forty_slopes_are_drawn_in_rows():
+    drawn = hs.simulate.domains(2000, n_regressors=40)
+    model = hs.heckman(drawn.formula, drawn.data)
+    axes = hs.plots.comparison(hs.compare([model.fit("twostep"), model.fit("sequential")]))
+    assert len(axes) > 40 and axes == axes[0].figure.axes and axes[0].figure.get_figwidth() < 13
+
+
 def test_slopes_are_effects_where_links_differ_and_other_rows_are_refused():
     drawn = hs.simulate.domains(800, margin="gamma")
     fits = [
