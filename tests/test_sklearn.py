@@ -305,6 +305,9 @@ def test_groups_that_cut_across_the_selection_are_no_domains(routing):
         GridSearchCV(model, {}, cv=GroupKFold(2), error_score="raise").fit(
             X, y, selected=seen, groups=branch
         )
+    with pytest.raises(hs.HeckselectError, match="what a row is selected into"):  # one in a fold
+        call = {"params": {"groups": branch % 2, "selected": seen}, "error_score": "raise"}
+        cross_val_score(model, X, y, cv=LeaveOneGroupOut(), **call)
     own_label = np.where(seen, sites(data), -1)
     assert model.fit(X, y, selected=seen, groups=own_label).results_.domains == ("0", "1", "2")
 
@@ -314,6 +317,8 @@ def test_a_group_of_fillers_is_no_domain(outcome):
     _, X, y, seen, model = draw(outcome)
     with pytest.raises(hs.HeckselectError, match=r"always 0.0 in the group 'none'.*`selected=`"):
         model.fit(X, y, groups=np.where(seen, "site", "none"))
+    with pytest.raises(hs.HeckselectError, match="looks like a filler"):  # of a rare outcome
+        model.fit(X, y * (X.index < 20), groups=seen)
 
 
 @pytest.mark.parametrize("hidden", [None, (4,)])
@@ -333,6 +338,8 @@ def test_a_selection_only_column_stays_out_of_the_outcome():
     expand = PolynomialFeatures(include_bias=False).set_output(transform="pandas")
     with pytest.warns(hs.HeckselectWarning, match=r"has `x1 z1`, `x2 z1`, `z1\^2`"):
         make_pipeline(expand, model).fit(X, data.y)
+    with pytest.warns(hs.HeckselectWarning, match="has `x1 my z`"):
+        make_pipeline(expand, model).fit(X.rename(columns={"z1": "my z"}), data.y)
     model.fit(X.set_axis(["mother z", "x2", "z"], axis=1), data.y)  # which is no product
     with pytest.raises(hs.HeckselectError, match="column of that name in another place"):
         model.fit(X.set_axis([1, 2, 3], axis=1), data.y)

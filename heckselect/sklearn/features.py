@@ -1,5 +1,6 @@
 """Read X, and choose the columns that each equation takes from it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -139,18 +140,25 @@ def _listed(selection_only: object) -> list[Any]:
 
 def _warn_of_leaks(names: Sequence[str], is_excluded: Booleans) -> None:
     """PolynomialFeatures names its columns as `z^2` and `x z`, after any step's prefix."""
-    plain = np.array([name.rpartition("__")[2] for name in names])
-    known, excluded = set(plain), set(plain[is_excluded])
-    leaks = []
-    for name in plain[~is_excluded]:
-        factors = {factor.partition("^")[0] for factor in name.split(" ")}
-        if factors <= known and factors & excluded:
-            leaks.append(str(name))
+    plain = [name.rpartition("__")[2] for name in names]
+    excluded = [plain[j] for j in np.flatnonzero(is_excluded)]
+    leaks = [
+        names[j]
+        for j in np.flatnonzero(~is_excluded).tolist()
+        if any(_is_built_on(plain[j], factor, plain) for factor in excluded)
+    ]
     if leaks:
         warn(
             f"The outcome equation has {listing(leaks)}, so it still depends on a column of "
             "`selection_only`. List those there too, or expand only the other columns."
         )
+
+
+def _is_built_on(name: str, factor: str, names: Sequence[str]) -> bool:
+    if factor not in name or factor == name:
+        return False
+    rest, n_found = re.subn(rf"(^| ){re.escape(factor)}(\^\d+)?(?= |$)", "", name)
+    return n_found > 0 and (not rest or rest.strip() in names)
 
 
 def _excluded(names: Sequence[str], selection_only: object) -> Booleans:

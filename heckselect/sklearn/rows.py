@@ -122,8 +122,6 @@ def _read_domains(groups: ArrayLike, selected: Booleans) -> Domains:
 def refuse_false_domains(groups: ArrayLike, rows: Observations, *, has_mask: bool) -> None:
     """Refuse groups that are not what the rows were selected into."""
     assert rows.domains is not None
-    if len(rows.domains.names) == 1:
-        return
     labels = pd.Series(np.asarray(aligned("groups", as_pandas(groups), None, len(rows.selected))))
     n_sharing = labels[rows.used & ~rows.selected].isin(labels[rows.selected].unique()).sum()
     if n_sharing > MOST_UNSELECTED * np.count_nonzero(rows.used):
@@ -133,14 +131,15 @@ def refuse_false_domains(groups: ArrayLike, rows: Observations, *, has_mask: boo
             "set_fit_request(groups=False) on the estimator. If they affect selection, put their "
             "dummies in X. If they are domains, give the unselected rows a label of their own."
         )
-    if not has_mask:
+    if not has_mask and len(rows.domains.names) > 1:
         _refuse_filled_domain(rows.outcomes, rows.domains)
 
 
 def _refuse_filled_domain(outcomes: NDArray, domains: Domains) -> None:
     by_domain = pd.Series(outcomes).groupby(domains.codes).agg(["nunique", "first", "size"])
     for code, _, value, size in by_domain[by_domain["nunique"] == 1].itertuples():
-        if size > 1 and np.mean(outcomes[domains.codes != code] == value) ** size < CHANCE:
+        chance = np.mean(outcomes[domains.codes != code] == value) ** size
+        if size > 1 and (len(by_domain) == 2 or chance < CHANCE):
             raise HeckselectError(
                 f"y is always {value} in the group {domains.names[code]!r} ({count(size)}), which "
                 "looks like a filler. Say which rows have a real outcome with `selected=`, even "
