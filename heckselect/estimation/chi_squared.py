@@ -20,7 +20,7 @@ class ChiSquared:
         assert self.design_df is not None
         left = self.design_df - self.df + 1
         value = self.statistic * left / (max(self.df, 1) * self.design_df)
-        return (value if left > 0 else math.nan), left
+        return (value, left) if left > 0 else (math.nan, math.nan)
 
     @property
     def reported(self) -> float:

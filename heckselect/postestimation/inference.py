@@ -113,20 +113,27 @@ class Parameters:
         """(lower, upper) by parameter. Wald's are symmetric, but in atanh ρ and log σ."""
         critical = critical_value(alpha, self.df)
         if self.profile is None:
-            values, slopes = to_working(self.layout, self.values)
-            bounds = values[:, None] + np.outer(self.errors * slopes, [-critical, critical])
-        else:
-            bounds = self.profile.intervals(critical)
-            bounds[[i for i, status in self.status.items() if status != "boundary"]] = np.nan
+            return self.wald_intervals(critical)
+        bounds = self.profile.intervals(critical)
+        bounds[[i for i, status in self.status.items() if status != "boundary"]] = np.nan
+        return self._reported(bounds, critical * self.errors)
+
+    def wald_intervals(self, critical: float | Floats) -> Floats:
+        """With one critical value, or one for each parameter."""
+        values, slopes = to_working(self.layout, self.values)
+        margins = critical * self.errors
+        return self._reported(values[:, None] + np.outer(margins * slopes, [-1, 1]), margins)
+
+    def _reported(self, bounds: Floats, margins: Floats) -> Floats:
         layout, family, bounds = self.layout, self.layout.family, from_working(self.layout, bounds)
         if family.dependence.is_one_sided:
-            bounds[layout.rho] = self._one_sided_intervals(critical)
+            bounds[layout.rho] = self._one_sided_intervals(margins)
         if family.derived_is_dependence and family.derived_name:
             ends = [family.derived(np.zeros(0), own)[0] for own in bounds[layout.rho].T]
             bounds[layout.derived] = np.sort(np.transpose(ends))
         return bounds
 
-    def _one_sided_intervals(self, critical: float) -> Floats:
+    def _one_sided_intervals(self, margins: Floats) -> Floats:
         """Symmetric in log(1 + θ − θ₀), and cut off at θ₀, which is independence.
 
         On the working scale they could never hold θ₀, and beside it they would be endless.
@@ -134,7 +141,7 @@ class Parameters:
         own, link = self.layout.rho, self.layout.family.dependence.link
         independence = link.reported(np.array(-np.inf))[0]
         shifted = 1 + self.values[own] - independence
-        factors = np.exp(np.outer(self.errors[own] / shifted, [-critical, critical]))
+        factors = np.exp(np.outer(margins[own] / shifted, [-1, 1]))
         return independence + np.maximum(shifted[:, None] * factors - 1, 0)
 
     def table(self, alpha: float) -> pd.DataFrame:

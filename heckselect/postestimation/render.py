@@ -51,10 +51,19 @@ def latex_text(text: str) -> str:
     return text.translate(_LATEX)
 
 
-def _with_code(text: str, escape: Callable[[str], str], template: str) -> str:
+def _latex_code(code: str) -> str:
+    escaped = r"\char34{}".join(map(latex_text, code.split('"')))  # straight quotes, as typed
+    return rf"\texttt{{{escaped}}}"
+
+
+def _html_code(code: str) -> str:
+    return f"<code>{html.escape(code)}</code>"
+
+
+def _with_code(text: str, escape: Callable[[str], str], as_code: Callable[[str], str]) -> str:
     """Prose in which code is marked as code."""
     pieces = enumerate(_CODE.split(text))
-    return "".join(template % escape(own) if i % 3 else escape(own) for i, own in pieces if own)
+    return "".join(as_code(own) if i % 3 else escape(own) for i, own in pieces if own)
 
 
 @dataclass(frozen=True)
@@ -160,7 +169,7 @@ class Summary:
             return f"<tr>{''.join(cells)}</tr>"
 
         def paragraph(text: str, opening: str = "p") -> str:
-            return f"<{opening}>{_with_code(text, html.escape, '<code>%s</code>')}</p>"
+            return f"<{opening}>{_with_code(text, html.escape, _html_code)}</p>"
 
         def cells_of(row: Row) -> str:
             if self._is_across(row):
@@ -213,7 +222,7 @@ class Summary:
             return rf"\multicolumn{{{len(self.columns) + 1}}}{{l}}{{{markup}}} \\"
 
         def paragraph(text: str) -> str:
-            return r"\par\noindent " + _with_code(text, latex_text, r"\texttt{%s}")
+            return r"\par\noindent " + _with_code(text, latex_text, _latex_code)
 
         def tabular(kind: str, columns: str, rows: list[str]) -> list[str]:
             return [

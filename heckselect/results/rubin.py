@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from heckselect.design.layout import Layout
 from heckselect.errors import HeckselectError, listing
-from heckselect.estimation.scales import from_working, to_working
 from heckselect.numerics.types import Floats
 from heckselect.postestimation.cells import column_titles, format_rows
 from heckselect.postestimation.functions import ALPHA
-from heckselect.postestimation.inference import critical_value
+from heckselect.postestimation.inference import Parameters, critical_value
 from heckselect.postestimation.render import Section, Summary
 from heckselect.postestimation.shared_text import with_shared_text
 from heckselect.results.estimates import Estimates
+from heckselect.results.other_scales import reported
 
 
 class _Analysis(NamedTuple):
@@ -49,9 +48,19 @@ class Combined:
     missing_information: pd.Series
     n_imputations: int
     _covariance: Floats
-    _outcome: str
-    _nobs: int | None
-    _layout: Layout | None  # of our own fits, whose σ and ρ get intervals on their working scales
+    _example: Any  # the first of the fits, which says what they are
+
+    @property
+    def _own(self) -> Parameters | None:
+        """Where the fits are ours, since σ, ρ and θ each have their own scale and null value."""
+        if not isinstance(self._example, Estimates):
+            return None
+        first = self._example._parameters
+        n_derived = len(first.layout.derived_names)
+        values = np.r_[self.params, first.values[len(self.params) :]]
+        return Parameters.of_reported(
+            first.layout, values, np.pad(self._covariance, (0, n_derived)), {}
+        )
 
     def __repr__(self) -> str:
         return self.summary().as_text()
@@ -61,8 +70,10 @@ class Combined:
 
     @property
     def tvalues(self) -> pd.Series:
-        """The estimates over their standard errors."""
-        return self.params / self.bse.where(self.bse > 0)
+        """The estimates over their standard errors. Our own ρ and θ are tested as in one fit."""
+        if (own := self._own) is None:
+            return self.params / self.bse.where(self.bse > 0)
+        return pd.Series(own.z[: len(self.params)], self.params.index)
 
     @property
     def pvalues(self) -> pd.Series:
@@ -82,14 +93,11 @@ class Combined:
         {alpha}
         """
         critical_value(alpha)
-        values, margins = self.params.to_numpy(), -stdtrit(self.df, alpha / 2) * self.bse
-        if self._layout is None:
-            bounds = values[:, None] + np.outer(margins, [-1, 1])
+        critical = -stdtrit(self.df.to_numpy(), alpha / 2)
+        if (own := self._own) is None:
+            bounds = self.params.to_numpy()[:, None] + np.outer(critical * self.bse, [-1, 1])
         else:
-            values, slopes = to_working(self._layout, values)
-            bounds = from_working(
-                self._layout, values[:, None] + np.outer(margins * slopes, [-1, 1])
-            )
+            bounds = own.wald_intervals(np.resize(critical, len(own.values)))[: len(critical)]
         return pd.DataFrame(bounds, self.params.index)
 
     @with_shared_text
@@ -167,6 +175,13 @@ def pool(fits: Iterable[Any]) -> Combined:
             raise HeckselectError(
                 f"The fits must have the same parameters, but differ in {differing}."
             )
+    if (
+        len(
+            {own._parameters.layout.family.short_name for own in fits if isinstance(own, Estimates)}
+        )
+        > 1
+    ):
+        raise HeckselectError("The fits assume different distributions, so they cannot be pooled.")
     estimates = np.array([analysis.estimates for analysis in analyses], dtype=float)
     between = (1 + 1 / m) * np.atleast_2d(np.cov(estimates.T))
     total = np.mean([analysis.covariance for analysis in analyses], axis=0) + between
@@ -182,9 +197,7 @@ def pool(fits: Iterable[Any]) -> Combined:
         missing_information=pd.Series(missing, names),
         n_imputations=m,
         _covariance=total,
-        _outcome=str(getattr(getattr(fits[0], "model", None), "endog_names", "")),
-        _nobs=int(fits[0].nobs) if hasattr(fits[0], "nobs") else None,
-        _layout=fits[0]._parameters.layout if isinstance(fits[0], Estimates) else None,
+        _example=fits[0],
     )
 
 
@@ -198,10 +211,7 @@ def _read(fit: Any) -> _Analysis:
         )
     if getattr(fit, "converged", True) is False:
         raise HeckselectError("One of the fits did not converge, so it has no estimates to pool.")
-    estimates = fit.params
-    if np.ndim(estimates) == 2:  # a multinomial's covariance runs through each class in turn
-        estimates = pd.DataFrame(estimates).unstack()
     df = np.inf
     if getattr(fit, "use_t", False):
         df = getattr(fit, "df_resid_inference", None) or fit.df_resid
-    return _Analysis(pd.Series(estimates), np.asarray(fit.cov_params(), dtype=float), float(df))
+    return _Analysis(*reported(fit), float(df))

@@ -104,6 +104,18 @@ def test_rubins_rules_by_hand():
     assert "Rubin" in combined.summary().as_html()
 
 
+@pytest.mark.parametrize("copula", ["normal", "plackett", "gumbel", "clayton"])
+def test_equal_fits_pool_to_the_same_tests_and_intervals(copula):
+    drawn = hs.simulate.domains(1500, copula=copula, rho=0.3)
+    res = hs.heckman(drawn.formula, drawn.data, copula=copula).fit("mle")
+    pooled = hs.pool([res, res])
+    expected = res.tidy().loc[res.params.index, list(pooled.summary_frame())]
+    np.testing.assert_allclose(pooled.summary_frame(), expected, atol=1e-9)
+    assert ("Copula" in str(hs.table(pooled))) == (copula != "normal")
+    with pytest.raises(hs.HeckselectError, match="different distributions"):
+        hs.pool([res, hs.heckman(drawn.formula, drawn.data, copula=copula, link="logit").fit()])
+
+
 def test_our_own_results_and_tables_pool():
     res = hs.heckman(FORMULA, DATA).fit("mle", fix_rho=0.4)
     same = hs.pool([res, res])

@@ -341,6 +341,36 @@ def test_statsmodels_variances_counts_and_failures(mroz):
         hs.table(smf.logit("inlf ~ educ", mroz).fit(maxiter=1, disp=False))
 
 
+def test_pooled_fits_of_statsmodels_stand_as_single_ones_do(mroz):
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    for res in (
+        OrderedModel.from_formula("kidslt6 ~ age", mroz).fit(method="newton", disp=False),
+        smf.negativebinomial("kidsge6 ~ age", mroz).fit(disp=False),
+        smf.mixedlm("exper ~ educ", mroz, groups="age").fit(method="powell"),
+    ):
+        cells = hs.table([res, hs.pool([res, res])]).as_frame()
+        estimates = cells.drop("Fit", level=0)
+        assert estimates.iloc[:, 0].equals(estimates.iloc[:, 1])
+        assert "Var" not in str(hs.pool([res, res]))
+
+
+def test_other_models_say_what_they_are(mroz):
+    data = mroz.assign(works=mroz["inlf"].map({0: "no", 1: "yes"}), w=mroz["age"] / 7)
+    binomial = smf.glm("works ~ educ", data, family=sm.families.Binomial(), freq_weights=data["w"])
+    table = hs.table(
+        [
+            smf.quantreg("I(faminc / 1000) ~ educ", data).fit(q=0.25),
+            binomial.fit(),
+            smf.logit("inlf ~ educ", data).fit_regularized(alpha=1, disp=False),
+        ]
+    )
+    assert row(table, "Fit", "Method") == ["QuantReg, 0.25", "GLM, binomial, logit", "Logit"]
+    assert row(table, "Fit", "Observations") == ["753"] * 3
+    assert row(table, "Fit", "Standard errors")[0] == "" and "nan" not in str(table)
+    assert "works[no]" in str(table) and "works[yes]" not in str(table)
+
+
 def test_refusals(fits, tmp_path):
     for call, message in (
         (lambda: hs.table([fits["Heckman"].model]), r"Call fit\(\) on"),

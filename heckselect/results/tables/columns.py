@@ -9,7 +9,6 @@ import pandas as pd
 
 from heckselect.design.layout import Layout, tagged
 from heckselect.errors import HeckselectError
-from heckselect.families.links import LOG
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.functions import ALPHA
 from heckselect.postestimation.wald import no_selection_test
@@ -25,10 +24,14 @@ from heckselect.results.tables.entries import (
     Entry,
     of_estimates,
 )
-from heckselect.results.tables.origin import ORIGIN, fit_facts
+from heckselect.results.tables.origin import ORIGIN, USUAL_ERRORS, fit_facts
 from heckselect.results.tables.other_fits import of_other_effects, of_other_fit
 from heckselect.results.tidy import roles
 
+_SAME_IN_EVERY_FIT = {
+    *("Observations", "Selected", "Treated", "Entities", "Method", "Standard errors", "Base class"),
+    *("Mean of", "Effect on", "At", "Averaged over", *USUAL_ERRORS),
+}
 _ONE_SIDED = (
     "A Clayton, Gumbel or Joe copula's dependence gets no stars, since independence lies at the "
     "end of its range."
@@ -47,7 +50,7 @@ def columns_of(source: Any) -> list[Column]:
         return [_of_frame(source)]
     if hasattr(source, "margeff_se"):  # statsmodels'
         return [of_other_effects(source)]
-    if hasattr(source, "trimmed"):
+    if hasattr(source, "trimmed") and hasattr(source, "nobs_selected"):
         return [_of_bounds(source)]
     if hasattr(source, "params") and hasattr(source, "conf_int"):
         return of_other_fit(source)
@@ -75,14 +78,27 @@ def _of_fit(res: SelectionResults) -> list[Column]:
 
 
 def _of_pool(pooled: Combined) -> list[Column]:
-    facts = {} if pooled._nobs is None else {"Observations": f"{pooled._nobs:,}"}
-    facts["Imputations"], estimates = str(pooled.n_imputations), pooled.summary_frame()
-    if (layout := pooled._layout) is None:
-        return [of_estimates(pooled._outcome, estimates)._replace(facts=facts)]
-    positive = [layout.names[own.start] for own in layout.predictors if own.link == LOG]
-    estimates.loc[positive, "pvalue"] = math.nan
-    tidy = roles(layout).join(estimates, how="inner")
-    return _by_index(layout, tidy, Column(pooled._outcome, [], facts))
+    """It is laid out and described as one of its fits, but for that fit's own statistics."""
+    example, estimates = pooled._example, pooled.summary_frame()
+    if isinstance(example, pd.DataFrame):
+        estimates.attrs = example.attrs | estimates.attrs
+        like = _of_frame(estimates)
+    else:
+        like = columns_of(example)[0]
+    facts = {name: text for name, text in like.facts.items() if name in _SAME_IN_EVERY_FIT}
+    column = like._replace(facts=facts | {"Imputations": str(pooled.n_imputations)}, part="")
+    if isinstance(example, pd.DataFrame):
+        return [column]
+    if isinstance(example, SelectionResults):
+        layout = example._parameters.layout
+        return _by_index(layout, roles(layout).join(estimates, how="inner"), column)
+    ancillary = {own.name: own for own in like.entries if own.group == ERRORS}
+    entries = of_estimates("", estimates).entries
+    for i, entry in enumerate(entries):
+        if own := ancillary.get(entry.name):
+            pvalue = math.nan if math.isnan(own.pvalue) else entry.pvalue
+            entries[i] = entry._replace(group=ERRORS, pvalue=pvalue)
+    return [column._replace(entries=entries)]
 
 
 def _by_index(layout: Layout, tidy: pd.DataFrame, shared: Column) -> list[Column]:

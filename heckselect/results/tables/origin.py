@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from heckselect.families.base import Family
+from heckselect.families.counts import Count
+from heckselect.families.registry import saved_form
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.groups import AveragedRows
 from heckselect.postestimation.prediction import Target
@@ -53,7 +55,9 @@ def _distributions(family: Family, method: str) -> dict[str, str]:
     if method in ("twostep", "series") and not family.assumptions:
         return found
     found = {"Copula": getattr(family, "copula", "normal")} | found
-    if hasattr(family, "margin") or family.index_is_mean:
+    if isinstance(family, Count):
+        found = {"Distribution": saved_form(family)[0]} | found
+    elif hasattr(family, "margin") or family.index_is_mean:
         found = {"Distribution": getattr(family, "margin", "normal")} | found
     return found
 
@@ -100,7 +104,8 @@ def _origin(
         lost_weights = res._info.weighting and rows.is_given and rows.weights is None
         facts["Averaged over"] = "given rows, unweighted" if lost_weights else "given rows"
     elif kind is not None and target.which in ("conditional", "unselected") and not is_treatment:
-        facts["Averaged over"] = "all rows"  # and not over the rows that were so selected
+        # And not only over those that were, or were not, selected.
+        facts["Averaged over"] = "each group's rows" if averaging.rows.by else "all rows"
     return {"title": title, "facts": facts, "alerts": [*res._fit_info.alerts, *doubts]}
 
 

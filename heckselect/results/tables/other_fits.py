@@ -8,6 +8,7 @@ import pandas as pd
 
 from heckselect.errors import HeckselectError
 from heckselect.postestimation.inference import critical_value, p_values
+from heckselect.results.other_scales import is_mixed, is_ordered, reported
 from heckselect.results.tables.entries import ERRORS, MAIN, NUMBERS, Column, Entry, of_estimates
 from heckselect.results.tables.origin import COVARIANCE_NAMES
 
@@ -39,25 +40,23 @@ def _of_one_equation(res: Any) -> Column:
     if type(model).__name__.startswith("NegativeBinomial") and entries[-1].name == "alpha":
         entries[-1] = entries[-1]._replace(group=ERRORS, pvalue=math.nan)  # beside hecknegbin's
     facts = _facts(res)
-    if hasattr(res, "fe_params"):  # the others are a mixed model's variances over the residual's
+    if is_mixed(res):  # its later parameters are variances over the residual's
         entries, variances = entries[: res.k_fe], entries[res.k_fe :]
         facts |= {own.name: f"{own.estimate * res.scale:.4g}" for own in variances}
         facts["Residual Var"] = f"{res.scale:.4g}"
-    if hasattr(model, "transform_threshold_params"):
+    if is_ordered(res):
         cuts = _cuts(res)
         entries[-len(cuts) :] = cuts
     return Column(_outcome(model), entries, facts)
 
 
 def _cuts(res: Any) -> list[Entry]:
-    """An ordered model's `params` end with its first threshold and the logs of the steps."""
-    cuts = res.model.transform_threshold_params(np.asarray(res.params))[1:-1]
-    slopes = np.tri(len(cuts)) * np.r_[1, np.diff(cuts)]
-    covariance = np.asarray(res.cov_params())[-len(cuts) :, -len(cuts) :]
-    errors = np.sqrt((slopes @ covariance @ slopes.T).diagonal())
+    estimates, covariance = reported(res)
+    first = res.model.k_vars
+    cuts, errors = estimates.to_numpy()[first:], np.sqrt(covariance.diagonal()[first:])
     lower, upper = cuts + critical_value(0.05) * np.outer([-1, 1], errors)
-    rows = zip(cuts, errors, p_values(cuts / errors, None), lower, upper, strict=True)
-    return [Entry(ERRORS, f"cut{number}", *row) for number, row in enumerate(rows, 1)]
+    numbers = cuts, errors, p_values(cuts / errors, None), lower, upper
+    return [Entry(ERRORS, *row) for row in zip(estimates.index[first:], *numbers, strict=True)]
 
 
 def _of_classes(res: Any) -> list[Column]:
@@ -82,19 +81,44 @@ def _of_classes(res: Any) -> list[Column]:
 
 def _outcome(model: Any) -> str:
     if (dependent := getattr(model, "dependent", None)) is None:
-        return str(getattr(model, "endog_names", ""))
+        names = getattr(model, "endog_names", "")
+        is_binomial = isinstance(names, list) and hasattr(model, "n_trials")
+        return str(names[0] if is_binomial else names)  # its first column is the event
     names = dependent.vars if hasattr(dependent, "vars") else dependent.cols  # linearmodels'
     return str(names[0])
 
 
 def _facts(res: Any) -> dict[str, str]:
-    facts = {}
-    if hasattr(res, "nobs"):  # a GLM's leaves out its frequency weights
-        facts["Observations"] = f"{getattr(getattr(res, 'model', None), 'wnobs', res.nobs):,.0f}"
-    if hasattr(res, "model"):
-        facts["Method"] = type(res.model).__name__
-    if cov_type := getattr(res, "cov_type", None) or getattr(res, "_cov_type", "").lower():
+    facts, model = {}, getattr(res, "model", None)
+    if hasattr(res, "nobs"):
+        facts["Observations"] = f"{_count_rows(res.nobs, model):,.0f}"
+    if model is not None:
+        facts["Method"] = _method(res)
+    cov_type = getattr(res, "cov_type", None) or getattr(res, "_cov_type", "").lower()
+    if cov_type and not hasattr(res, "q"):  # a quantile regression's is always "nonrobust"
         facts["Standard errors"] = COVARIANCE_NAMES.get(cov_type, cov_type)
-    if hasattr(res, "rsquared"):
+    if np.isfinite(getattr(res, "rsquared", math.nan)):
         facts["R-squared"] = f"{res.rsquared:.3f}"
     return facts
+
+
+def _count_rows(nobs: float, model: Any) -> float:
+    if hasattr(model, "endog_orig"):  # an ordinal or nominal GEE repeats each row
+        return len(model.endog_orig)
+    counts = getattr(model, "freq_weights", None)
+    # Fractions are sampling weights, which people pass there for want of another place.
+    return nobs if counts is None or (counts % 1).any() else counts.sum()
+
+
+def _method(res: Any) -> str:
+    """The model's class, with what that leaves open."""
+    model, details = res.model, []
+    if hasattr(res, "q"):
+        details = [f"{res.q:g}"]
+    elif is_ordered(res):
+        details = [{"norm": "probit", "logistic": "logit"}.get(model.distr.name, model.distr.name)]
+    elif hasattr(model, "freq_weights"):  # a GLM or a GEE
+        details = [
+            type(own).__name__.lower().strip("_") for own in (model.family, model.family.link)
+        ]
+    return ", ".join([type(model).__name__, *details])
