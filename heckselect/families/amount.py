@@ -61,6 +61,10 @@ class Amount(Measured):
         return SIGMA, *MARGINS[self.margin].shapes
 
     @property
+    def margin_name(self) -> str:
+        return self.margin
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         return f"{self.margin} margin", *super().assumptions
 
@@ -157,6 +161,10 @@ class Gamma(Measured):
     @property
     def shared(self) -> tuple[Predictor, ...]:
         return (Predictor("sigma", link=LOG),)
+
+    @property
+    def margin_name(self) -> str:
+        return self.margin
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -25,6 +25,12 @@ Reported: TypeAlias = Floats | Sequence[Floats]
 _NEAR_BOUND = 0.98
 
 
+class Distributions(NamedTuple):
+    margin: str  # empty for a discrete outcome
+    copula: str = "normal"
+    link: str = "probit"
+
+
 class Draw(NamedTuple):
     y: Floats
     error: Floats  # the part of the outcome's error that selection depends on: see `selects`
@@ -286,6 +292,11 @@ class Family(ABC):
     def short_name(self) -> str:
         """What a comparison calls it."""
         return "normal"
+
+    @property
+    def distributions(self) -> Distributions:
+        """What a table of several fits says of the errors."""
+        return Distributions("normal" if self.index_is_mean else "")
 
     @property
     def assumptions(self) -> tuple[str, ...]:

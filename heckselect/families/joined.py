@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from heckselect.families.base import Family, Reported
+from heckselect.families.base import Distributions, Family, Reported
 from heckselect.families.copulas import COPULAS, Copula
 from heckselect.families.links import IDENTITY, Link
 from heckselect.families.predictors import Predictor
@@ -84,6 +84,14 @@ class Joined(Family):
     @property
     def selection_link(self) -> SelectionLink:
         return LINKS[self.link]
+
+    @property
+    def distributions(self) -> Distributions:
+        return Distributions(self.margin_name, self.copula, self.link)
+
+    @property
+    def margin_name(self) -> str:
+        return ""
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -46,6 +46,10 @@ class NegativeBinomial(Discrete, Count):
     def shared(self) -> tuple[Predictor, ...]:
         return (Predictor("alpha", link=LOG, limit=8.0, lower_limit=float(np.log(1e-5))),)
 
+    @property
+    def margin_name(self) -> str:
+        return "neg. binomial"
+
     def start_shared(self, shares: Floats) -> Floats:
         return np.log([0.6])
 

@@ -52,6 +52,10 @@ class Poisson(Count):
         return replace(CORRELATION, limit=float(np.arctanh(0.999)))
 
     @property
+    def margin_name(self) -> str:
+        return "Poisson"
+
+    @property
     def assumptions(self) -> tuple[str, ...]:
         return "lognormal heterogeneity", f"{self.link} selection"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, stdtr
 
-from heckselect.families.base import Draw, Reported, Tails
+from heckselect.families.base import Distributions, Draw, Reported, Tails
 from heckselect.families.joined import Joined, Working
 from heckselect.families.links import LOG
 from heckselect.families.predictors import SIGMA, Predictor
@@ -47,6 +47,10 @@ class Student(Joined):
     @property
     def shared(self) -> tuple[Predictor, ...]:
         return _DF, SIGMA
+
+    @property
+    def distributions(self) -> Distributions:
+        return Distributions("t", "t", "t")
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import ClassVar, NoReturn
 import numpy as np
 
 from heckselect.families.amount import Amount
-from heckselect.families.base import Family
+from heckselect.families.base import Distributions, Family
 from heckselect.families.continuous import Continuous
 from heckselect.families.predictors import Predictor
 from heckselect.numerics.types import Floats
@@ -51,6 +51,10 @@ class Switching(Family):
     @property
     def derived_name(self) -> str:
         return self.of_one_regime.derived_name
+
+    @property
+    def distributions(self) -> Distributions:
+        return self.of_one_regime.distributions
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -87,9 +87,6 @@ class Parameters:
             z[layout.rho] = np.nan
         if family.derived_is_dependence and family.derived_name:
             z[layout.derived] = z[layout.rho]
-        elif family.derived_name:  # with ρ assumed, λ = 0 would test only that σ is not
-            is_held = [self.status.get(i) == "fixed" for i in np.arange(len(z))[layout.rho]]
-            z[layout.derived][is_held] = np.nan
         return z
 
     @property

@@ -175,12 +175,8 @@ def pool(fits: Iterable[Any]) -> Combined:
             raise HeckselectError(
                 f"The fits must have the same parameters, but differ in {differing}."
             )
-    if (
-        len(
-            {own._parameters.layout.family.short_name for own in fits if isinstance(own, Estimates)}
-        )
-        > 1
-    ):
+    ours = [fit for fit in fits if isinstance(fit, Estimates)]
+    if len({fit._parameters.layout.family.distributions for fit in ours}) > 1:
         raise HeckselectError("The fits assume different distributions, so they cannot be pooled.")
     estimates = np.array([analysis.estimates for analysis in analyses], dtype=float)
     between = (1 + 1 / m) * np.atleast_2d(np.cov(estimates.T))

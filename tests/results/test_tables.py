@@ -304,8 +304,8 @@ def test_the_distributions_are_named_where_they_differ():
 def test_an_assumed_rho_is_no_evidence_of_selection():
     drawn = hs.simulate.domains(1500, 2, rho=0.7)
     res = hs.heckman(drawn.formula, drawn.data).fit(fix_rho={"s1": 0.3})
-    assert res.ancillary["pvalue"][["lambda[s1]", "lambda[s2]"]].isna().tolist() == [True, False]
-    assert "*" not in row(hs.table(res), "Errors", "lambda[s1]")[0]
+    held, free = (row(hs.table(res), "Errors", f"lambda[{own}]")[0] for own in res.domains)
+    assert "*" not in held and "*" in free
 
 
 def test_a_hidden_trend_is_no_set_of_dummies(mroz):

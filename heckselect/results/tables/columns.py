@@ -65,6 +65,9 @@ def _of_fit(res: SelectionResults) -> list[Column]:
     if not res.converged:
         raise HeckselectError("A fit did not converge, so its numbers are no estimates to show.")
     layout, tidy = res._parameters.layout, res.tidy()
+    if layout.derived_names:  # with ρ assumed, λ = 0 would test only that σ is not
+        pairs = zip(layout.names[layout.rho], layout.derived_names, strict=True)
+        tidy.loc[[own for rho, own in pairs if res.flags.get(rho) == "fixed"], "pvalue"] = math.nan
     if _has_many_probits(res):
         tidy = tidy[~tidy["equation"].isin(["selection", "lambda"])]
     facts = dict(_facts(res))

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from heckselect.families.base import Family
-from heckselect.families.counts import Count
-from heckselect.families.registry import saved_form
 from heckselect.postestimation.effects import MarginalEffects
 from heckselect.postestimation.groups import AveragedRows
 from heckselect.postestimation.prediction import Target
@@ -43,23 +40,12 @@ def fit_facts(res: SelectionResults) -> Iterator[tuple[str, str]]:
     is_corrected = res.cov_type == "nonrobust" and res.method != "mle"
     errors = "corrected" if is_corrected else COVARIANCE_NAMES.get(res.cov_type, res.cov_type)
     yield "Standard errors", errors
-    yield from _distributions(layout.whole.family, res.method).items()
-
-
-def _distributions(family: Family, method: str) -> dict[str, str]:
-    """Those that the estimator assumes."""
-    family = getattr(family, "of_one_regime", family)
-    if errors := getattr(family, "errors", None):  # they replace all three
-        return dict.fromkeys(USUAL_ERRORS, errors)
-    found = {"Selection link": getattr(family, "link", "probit")}
-    if method in ("twostep", "series") and not family.assumptions:
-        return found
-    found = {"Copula": getattr(family, "copula", "normal")} | found
-    if isinstance(family, Count):
-        found = {"Distribution": saved_form(family)[0]} | found
-    elif hasattr(family, "margin") or family.index_is_mean:
-        found = {"Distribution": getattr(family, "margin", "normal")} | found
-    return found
+    family = layout.whole.family
+    margin, copula, link = family.distributions
+    if res.method in ("twostep", "series") and not family.assumptions:
+        margin = copula = ""  # it assumes neither
+    names = zip(USUAL_ERRORS, (margin, copula, link), strict=True)
+    yield from ((label, name) for label, name in names if name)
 
 
 def with_origin(
