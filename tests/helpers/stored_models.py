@@ -1,6 +1,7 @@
 """What the models in fixtures/format1 need to be loaded, and what is compared once they are."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 import heckselect as hs
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "format1"
+FROM_DIFFERENCES = ("conditional_se", "effects_se")
 
 
 def hinge(x, at):
@@ -62,3 +64,12 @@ def observed(name, res):
         "flags": res.flags,
         "numbers": {key: np.ravel(values).tolist() for key, values in numbers.items()},
     }
+
+
+def errors_with_wide_steps(name, res, delta_module="heckselect.postestimation.delta"):
+    """The errors that come from finite differences, free of the processor's rounding."""
+    with mock.patch.multiple(
+        delta_module, _FORWARD_STEP=0.01, _CENTRAL_STEP=0.01, _OUTER_STEP=0.01
+    ):
+        numbers = observed(name, res)["numbers"]
+    return {key: numbers[key] for key in FROM_DIFFERENCES if key in numbers}

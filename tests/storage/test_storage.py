@@ -29,6 +29,7 @@ def test_every_kind_of_released_file_opens_whole(path, tmp_path, monkeypatch):
     # The stored predictions for three classes carry the general rule's own error, of about 1e-7.
     monkeypatch.setattr("heckselect.families.multinomial.STRONGEST", -1)
     name, expected = path.stem, json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+    errors = json.loads(path.with_name("wide_step_errors.json").read_text(encoding="utf-8"))[name]
     loaded = stored_models.load(name, path)
     loaded.save(tmp_path / "again")
     again = stored_models.load(name, tmp_path / "again")
@@ -38,8 +39,12 @@ def test_every_kind_of_released_file_opens_whole(path, tmp_path, monkeypatch):
         found = stored_models.observed(name, res)
         assert found["summary"] == expected["summary"]
         assert found["flags"] == expected["flags"]
+        found_errors = stored_models.errors_with_wide_steps(name, res)
         for key, values in expected["numbers"].items():
-            np.testing.assert_allclose(found["numbers"][key], values, tolerance, err_msg=key)
+            if key in stored_models.FROM_DIFFERENCES:
+                np.testing.assert_allclose(found_errors[key], errors[key], 1e-10, err_msg=key)
+            else:
+                np.testing.assert_allclose(found["numbers"][key], values, tolerance, err_msg=key)
 
 
 def with_header(path, name, shape, *, is_honest=True):
