@@ -32,6 +32,7 @@ def test_a_subgroups_prevalence_keeps_the_whole_design(by):
         mean, terms = prevalence_terms(PREVALENCE, BINARY, BINARY.index.isin(group.index))
         expected = mean, design_variance(terms, BINARY).item() ** 0.5
         np.testing.assert_allclose(table.loc[name].iloc[:2], expected, 1e-5)
+    assert list(table) == list(PREVALENCE.ancillary) and table["lower"].between(0, 1).all()
 
 
 @pytest.mark.parametrize("by", ["g", "s", ["stratum", "psu"]])
@@ -41,7 +42,6 @@ def test_a_subgroups_own_rows_give_its_prevalence(by, monkeypatch):
     table = PREVALENCE.average(by=by)
     for name, group in list(BINARY.groupby(by))[:3]:
         np.testing.assert_allclose(PREVALENCE.average(data=group).iloc[0], table.loc[name], 1e-9)
-    assert list(table) == list(PREVALENCE.ancillary) and table["lower"].between(0, 1).all()
 
 
 def test_the_error_of_a_mean_counts_the_covariates(tmp_path):
