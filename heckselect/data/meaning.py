@@ -10,7 +10,7 @@ from heckselect.errors import HeckselectError, count, listing
 ZERO_ONE = TRUTH | {"1": True, "1.0": True, "0": False, "0.0": False}
 YES_NO = {"yes": True, "no": False}
 
-CHANCE = 1e-8  # below this, a constant outcome is no accident
+_CHANCE = 1e-8  # below this, a constant outcome is no accident
 _FILLER_RATIO = 10  # a filler is this many times commoner under its label than under the other
 _MANY_DOMAINS = 20
 _MANY_IDENTIFIERS = 1000
@@ -86,13 +86,16 @@ def _has_no_real_outcome(tally: Tally, other: Tally) -> bool:
     """Whether one label has no outcomes, or only a filler, while the other label has some."""
     if not tally.n_observed:
         return other.n_observed > 0
-    return tally.is_constant and other.varies and _is_no_accident(tally, other)
+    is_alone_constant = tally.is_constant and other.varies
+    return is_alone_constant and is_filler(tally.n_observed, other.share(tally.commonest))
 
 
-def _is_no_accident(constant: Tally, others: Tally) -> bool:
-    """A discrete outcome can be constant on a few rows by chance, and any outcome on one row."""
-    size = constant.n_observed
-    return size > 1 and others.share(constant.commonest) ** size < CHANCE
+def is_filler(n_rows: int, share_elsewhere: float, *, is_one_of_two: bool = False) -> bool:
+    """Whether an outcome that is the same on all of a label's rows is no accident.
+
+    A discrete outcome can be constant on a few rows by chance, and any outcome on one row.
+    """
+    return n_rows > 1 and (is_one_of_two or share_elsewhere**n_rows < _CHANCE)
 
 
 def _sameness(tally: Tally) -> float:
@@ -138,8 +141,8 @@ def _refuse_filler(tallies: Tallies) -> None:
         return
     label = max(constant, key=lambda label: by_label[label].n_observed)
     tally = by_label[label]
-    is_one_of_two = len(varied) + len(constant) == 2 and tally.n_observed > 1
-    if is_one_of_two or _is_no_accident(tally, _total(tallies, varied)):
+    share = _total(tallies, varied).share(tally.commonest)
+    if is_filler(tally.n_observed, share, is_one_of_two=len(varied) + len(constant) == 2):
         raise HeckselectError(
             f"Each label of `{name}` would be a domain, but `{tallies.outcome}` is always "
             f"{tally.commonest} under {label!r} ({count(tally.n_observed)}), which looks like a "

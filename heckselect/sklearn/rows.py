@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
 from heckselect.data.columns import read_column
-from heckselect.data.meaning import CHANCE
+from heckselect.data.meaning import is_filler
 from heckselect.data.membership import label_name, read_membership
 from heckselect.data.rows import read_weights
 from heckselect.data.table import aligned, as_array, as_pandas, refuse_reordered
@@ -138,8 +138,8 @@ def refuse_false_domains(groups: ArrayLike, rows: Observations, *, has_mask: boo
 def _refuse_filled_domain(outcomes: NDArray, domains: Domains) -> None:
     by_domain = pd.Series(outcomes).groupby(domains.codes).agg(["nunique", "first", "size"])
     for code, _, value, size in by_domain[by_domain["nunique"] == 1].itertuples():
-        chance = np.mean(outcomes[domains.codes != code] == value) ** size
-        if size > 1 and (len(by_domain) == 2 or chance < CHANCE):
+        share = np.mean(outcomes[domains.codes != code] == value)
+        if is_filler(size, share, is_one_of_two=len(by_domain) == 2):
             raise HeckselectError(
                 f"y is always {value} in the group {domains.names[code]!r} ({count(size)}), which "
                 "looks like a filler. Say which rows have a real outcome with `selected=`, even "
