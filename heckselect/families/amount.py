@@ -26,6 +26,11 @@ class Measured(Joined):
 
     title = "Selection model for a continuous outcome"
     keywords = (*Joined.keywords, "margin", "sigma")
+    margin: str
+
+    @property
+    def margin_name(self) -> str:
+        return self.margin
 
     @abstractmethod
     def distribution(self, y: Floats, at: Working) -> tuple[Chance, Jet]:
@@ -59,10 +64,6 @@ class Amount(Measured):
     @property
     def shared(self) -> tuple[Predictor, ...]:
         return SIGMA, *MARGINS[self.margin].shapes
-
-    @property
-    def margin_name(self) -> str:
-        return self.margin
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -161,10 +162,6 @@ class Gamma(Measured):
     @property
     def shared(self) -> tuple[Predictor, ...]:
         return (Predictor("sigma", link=LOG),)
-
-    @property
-    def margin_name(self) -> str:
-        return self.margin
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Combined:
     _covariance: Floats
     _example: Any  # the first of the fits, which says what they are
 
-    @property
+    @cached_property
     def _own(self) -> Parameters | None:
         """Where the fits are ours, since σ, ρ and θ each have their own scale and null value."""
         if not isinstance(self._example, Estimates):

@@ -167,7 +167,8 @@ def _check(call: ToolCall) -> None:
     y = read_outcomes(call.y)
     is_missing, mask = pd.isna(y), call.for_fit.get("selected")
     selected = ~is_missing if mask is None else read_selected(mask, len(y))
-    fillers = pd.unique(y[~selected & ~is_missing])
+    filled = y[~selected & ~is_missing]
+    fillers = pd.unique(filled)
     if call.encoded_labels is not None and (
         pd.isna(np.asarray(call.encoded_labels)).any() or not np.isin(fillers, y[selected]).all()
     ):
@@ -175,9 +176,8 @@ def _check(call: ToolCall) -> None:
             "cross_val_predict makes a class of every value in y, even NaN. Fill the unselected "
             "rows of y with one of the real classes, and pass `selected` in `params=`."
         )
-    scores_fillers = _are_fillers(y[~selected & ~is_missing], y[selected]) and set(
-        call.scorings
-    ) - {Scoring.SELECTED}
+    has_other_scorer = any(own is not Scoring.SELECTED for own in call.scorings)
+    scores_fillers = has_other_scorer and _are_fillers(filled, y[selected])
     if scores_fillers or (is_missing.any() and Scoring.ALL_ROWS in call.scorings):
         raise HeckselectError(
             "This score takes every value of y for an outcome, even on unselected rows. Use "
